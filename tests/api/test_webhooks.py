@@ -1,7 +1,6 @@
 """Webhooks, judged by what reached a receiver on loopback and passed Standard Webhooks' own check."""
 
 import asyncio
-import itertools
 import json
 from urllib.parse import quote
 
@@ -136,6 +135,7 @@ async def test_a_stop_is_sent_once_it_settles_and_again_when_it_is_corrected(wor
     hold.release()
     data = await receiver.message("receipt.corrected", intent=intent, operation="pay")
     assert (data["outcome"], data["counts"]["committed"]) == ("committed_before_cancel", 1)
+    assert data["receipt"] == (await world.owner.plain_receipt(intent)).text
     assert len(receiver.messages()) == 4
 
 
@@ -180,24 +180,21 @@ async def test_a_burst_becomes_a_digest_that_counts_the_rest_and_swallows_no_app
 
 
 async def test_a_retry_keeps_its_id_and_says_what_is_true_by_then(world, admin, board):
-    decided, tries = asyncio.Event(), itertools.count()
-
-    async def fail_once(received):
-        await decided.wait()
-        return 204 if next(tries) else 500
+    def fail_until_decided(received):
+        return 500 if json.loads(received.body)["data"]["waiting"] else 204
 
     silent = await subscribe(world, lambda received: None, admin=admin)
-    receiver = await subscribe(world, fail_once, admin=admin)
+    receiver = await subscribe(world, fail_until_decided, admin=admin)
     intent = await world.intent()
     approval = await ask_approval(world, await world.connect(), board, intent)
-    await until(lambda: receiver.received and silent.received)
+    await until(lambda: silent.received)
+    await status_when(admin, receiver, lambda found: found.failed_attempts and found.waiting)
     await admin.approve(intent, approval.id)
-    decided.set()
 
     status = await status_when(admin, receiver, lambda found: found.delivered)
     first, again = receiver.received[0], receiver.received[-1]
     assert first.id == again.id == status.last_failed.message
-    assert (status.failed_attempts, status.waiting, status.last_failed.error) == (1, 0, "it answered 500")
+    assert (status.waiting, status.last_failed.error) == (0, "it answered 500")
     before, after = (received.verified(receiver.secret)["data"] for received in (first, again))
     assert (before["waiting"], after["waiting"], after["state"]) == (True, False, "approved")
     assert after["title"] == "An approval is no longer waiting"
@@ -221,6 +218,20 @@ async def test_gone_disables_a_webhook_until_a_test_and_it_then_hears_what_it_mi
     assert (await admin.test_webhook(receiver.id)).error == ""
     assert place(world, await receiver.message("missed", count=2)) == "#/inbox"
     assert receiver.types() == ["receipt.settled", "test", "missed"]
+
+
+async def test_retry_after_holds_back_every_message_but_a_test(world, admin):
+    receiver = await subscribe(world, lambda received: (429, {"retry-after": "3000"}), admin=admin)
+    witness = await subscribe(world, admin=admin)
+    await world.owner.cancel(await world.intent())
+    await status_when(admin, receiver, lambda found: found.failed_attempts)
+    await world.owner.cancel(held := await world.intent())
+    await witness.message("receipt.settled", intent=held)
+
+    receiver.answer = lambda received: 200
+    await admin.test_webhook(receiver.id)
+    await receiver.message("receipt.settled", intent=held)
+    assert receiver.types() == ["receipt.settled", "test", "receipt.settled"]
 
 
 async def test_a_redirect_is_not_followed_and_an_answers_body_is_not_waited_for(world, admin):

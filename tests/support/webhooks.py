@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from dataclasses import dataclass
 
 import pytest
@@ -91,7 +90,7 @@ class Receiver:
         return (await until(matching))[0]
 
     def types(self):
-        return [json.loads(received.body)["type"] for received in self.received]
+        return [message["type"] for message in self.messages()]
 
 
 async def subscribe(world, answer=lambda received: 204, *, admin=None, **options):

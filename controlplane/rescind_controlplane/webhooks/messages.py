@@ -4,7 +4,6 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from rescind import WHOLE_TENANT
 from rescind_controlplane.webhooks.reading import Reader
@@ -12,9 +11,9 @@ from rescind_fence import limits, timestamps
 from rescind_fence.errors import Archived, Conflict, NotFound
 from rescind_fence.model.inbox import Approval, GetInboxRequest, Question, RequestState
 from rescind_fence.model.intent_reads import GetIntent
-from rescind_fence.model.intents import Revocation
+from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import GetOperation, State
-from rescind_fence.model.receipt_summary import summarise
+from rescind_fence.model.plain_receipts import GetPlainReceipt
 from rescind_fence.model.receipts import GetReceipt, GroupReceipt, Receipt
 from rescind_fence.model.webhooks import WebhookEvent
 from rescind_fence.records import cleanups, operations
@@ -23,6 +22,9 @@ from rescind_fence.rules import undo
 from rescind_fence.transactions.codec import Unreadable
 
 _INBOX = "#/inbox"
+# From each list of a receipt.
+_LISTED = 5
+_STOPS = {StopKind.CANCELLED: "cancel", StopKind.PAUSED: "pause", StopKind.DEFERRED: "deferral"}
 # What a digest counts, and where to see them.
 _DIGESTS: dict[str, tuple[str, str]] = {
     WebhookEvent.APPROVAL: ("Approvals that were asked for", _INBOX),
@@ -169,13 +171,19 @@ async def _receipt(read: Reader, notice: Notice) -> Words:
     cause = receipt.cause
     data = _account(receipt) | {"epoch": cause.epoch, "scope": cause.scope, "outcome": receipt.outcome}
     data |= {"turn": cause.turn.id if cause.turn else None, "fenced": receipt.fenced}
-    # Without its operations, whose errors may quote arguments.
-    lines = [summarise(replace(receipt, operations=[]))]
+    # The plain form, since the full one's summary quotes errors, and those may quote arguments.
+    plain = await read(GetPlainReceipt(notice.intent, notice.epoch))
+    data["receipt"] = plain.text
+    lists = plain.unknown, plain.done, plain.not_done
+    lines = [_who(cause), plain.headline, *("\n".join(part[:_LISTED]) for part in lists), *plain.notes]
+    lines += ["This is not the whole receipt."] if any(part[_LISTED:] for part in lists) else []
     if notice.type == WebhookEvent.CORRECTED:
         data["operation"] = notice.name
-        lines.insert(0, f"It had said that the operation {notice.name} was not found or did not take effect.")
+        lines.insert(
+            0, f"The receipt had the operation {notice.name} as not found, or as not done. That has changed."
+        )
         return Words("A receipt was corrected", lines, _page(notice), data)
-    return Words(_settling(receipt, cause), lines, _page(notice), data)
+    return Words(_settling(receipt), lines, _page(notice), data)
 
 
 async def _about_group(read: Reader, notice: Notice) -> Words | None:
@@ -183,15 +191,26 @@ async def _about_group(read: Reader, notice: Notice) -> Words | None:
         receipt = await read.group_receipt(notice.group or WHOLE_TENANT)
     except (Conflict, NotFound):
         return None
-    if receipt.cause.generation != notice.epoch:
+    if (receipt.cause.group, receipt.cause.generation) != (notice.group, notice.epoch):
         return None
     data = _account(receipt) | {"intents": sum(receipt.outcomes.values())}
-    lines = [f"Group {notice.group}" if notice.group else "The whole tenant", receipt.summary]
+    lines = [
+        f"Group {notice.group}" if notice.group else "The whole tenant",
+        _who(receipt.cause),
+        receipt.summary,
+    ]
     place = f"#/groups/{quote(notice.group, safe='')}" if notice.group else "#/tenant"
-    return Words(_settling(receipt, receipt.cause), lines, place, data)
+    return Words(_settling(receipt), lines, place, data)
 
 
-def _settling(receipt: Receipt | GroupReceipt, cause: Revocation) -> str:
+def _who(cause: Revocation) -> str:
+    what = "stop of a turn" if cause.stops_turn else _STOPS.get(cause.kind, "change")
+    where = f", of the scope {cause.scope}" if cause.scope else ""
+    why = f": {limits.clip(cause.reason)}" if cause.reason else "."
+    return f"The {what} was made by {cause.actor} at {cause.at:%Y-%m-%d %H:%M:%S} UTC{where}{why}"
+
+
+def _settling(receipt: Receipt | GroupReceipt) -> str:
     if not receipt.fenced if isinstance(receipt, Receipt) else receipt.observed:
         return "A stop did not fence all of its work"
     return "A stop has settled" if receipt.settled else "A stop that had settled is open again"

@@ -66,7 +66,8 @@ async def of_pointer(read: Reader, floor: int, pointer: Pointer) -> Found:
     if entry.event:
         try:
             return await _of_event(read, entry.event, at)
-        except Unreadable:
+        except (Unreadable, KeyError):
+            # One event that cannot be understood must not hold up all that follow it.
             return _missed(read)
     if entry.change and entry.selector and entry.selector.has_members:
         return Found(awaited=[Awaited("", entry.change.generation, at, entry.selector.name)])
@@ -113,8 +114,8 @@ async def look_again(read: Reader, stop: Awaited) -> Found:
         return Found()
     except Unreadable:
         return _missed(read)
-    if part.cause.generation != stop.epoch:
-        # It was stopped again, and a group has one receipt, which is of its latest stop.
+    if (part.cause.group, part.cause.generation) != (stop.group, stop.epoch):
+        # A group has one receipt, which is of the latest stop to cover it.
         return Found()
     if part.unsettled > part.failed:
         return Found(awaited=[stop])

@@ -56,7 +56,9 @@ async def post(url: str, headers: dict[str, str], body: bytes, allowed: Sequence
         return Result(None, f"no answer within {ATTEMPT_SECONDS} s")
     except socket.gaierror:
         return Result(None, "the host's name could not be resolved")
-    except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+    except (httpx.InvalidURL, UnicodeError):
+        return Result(None, "the URL's host is malformed")
+    except (httpx.HTTPError, OSError) as error:
         return Result(None, _cause(error))
 
 

@@ -115,12 +115,12 @@ class Sender:
         if endpoint is None:
             await store.commit(store.home, claim.finish())
             return
-        if health.disabled and lane != TEST:
+        queued = _parse(claim.member)
+        if queued is None or (health.disabled and lane != TEST):
             (txn := claim.finish()).include(rules.drop(tenant, id))
             await store.commit(store.home, txn)
             return
 
-        queued = codec.parser(Queued)(claim.member)
         attempt = asyncio.create_task(self._attempt(tenant, endpoint, queued.notice))
         try:
             while not (await asyncio.wait([attempt], timeout=_RENEW_SECONDS))[0]:
@@ -146,7 +146,18 @@ class Sender:
         self, tenant: str, endpoint: Endpoint, notice: records.Notice
     ) -> posting.Result | None:
         """None if there is no longer anything to say."""
-        message = await messages.write(Reader(self._store, tenant), notice, self._console or endpoint.console)
+        try:
+            message = await messages.write(
+                Reader(self._store, tenant), notice, self._console or endpoint.console
+            )
+        except Unavailable:
+            raise
+        except Exception:
+            # As a failed attempt, it backs off and can be seen.
+            log.exception("a message for the webhook %s could not be written", endpoint.id)
+            return posting.Result(
+                None, "the message could not be written; the control plane's log has the cause"
+            )
         if message is None:
             return None
         body = msgspec.json.encode(slack.body(message) if endpoint.format == "slack" else message.body())
@@ -170,3 +181,11 @@ class Sender:
 
         query = together(records.health(queue.tenant, queue.webhook), queue.score(claim.member))
         await store.transact(store.home, query, decide, system(queue.tenant))
+
+
+def _parse(member: str) -> Queued | None:
+    try:
+        return codec.parser(Queued)(member)
+    except codec.Unreadable as error:
+        log.error("a queued message is dropped: %s", error)
+        return None

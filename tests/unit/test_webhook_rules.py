@@ -1,0 +1,125 @@
+"""Which addresses are refused, how a burst collapses, and what follows an attempt. Nothing here connects."""
+
+from ipaddress import ip_address
+
+import pytest
+
+from rescind_controlplane.webhooks import guard, notifier, posting, slack
+from rescind_controlplane.webhooks.messages import Message
+from rescind_fence import timestamps
+from rescind_fence.errors import Invalid
+from rescind_fence.model.webhooks import Delivery, origin
+from rescind_fence.records.webhooks import Endpoint, Health, Notice, Queue, Queued
+from rescind_fence.rules import webhooks as rules
+from rescind_fence.transactions.steps import Add, Increment, Put
+
+NOW = 1_800_000_000_000
+WELL = Health(False, 0, 0)
+REPORTS = Queue("t", "wh", "reports")
+NOT_PUBLIC = """
+    0.0.0.0 0 127.0.0.1 127.1 0x7f.1 0177.0.0.1 2130706433 10.0.0.1 172.31.255.255 192.168.1.1 169.254.169.254
+    100.64.0.1 100.100.100.200 192.0.0.192 198.18.0.1 224.0.0.1 255.255.255.255 168.63.129.16
+    :: ::1 ::7f00:1 ::ffff:127.0.0.1 ::ffff:a9fe:a9fe ::ffff:0:a00:1 64:ff9b::10.0.0.1 64:ff9b:1::1
+    2002:a00:1:: 2001::1 fc00::1 fd00:ec2::254 fe80::1 fec0::1 ff02::1
+"""
+PUBLIC = "1.1.1.1 172.32.0.1 100.128.0.1 2606:4700::1111 ::ffff:1.1.1.1 64:ff9b::1.1.1.1"
+
+
+def refused(hosts, allowed=(), tls=True):
+    networks = guard.networks(allowed)
+    return [host for host in hosts.split() if guard.objection(guard.literal(host), networks, tls=tls)]
+
+
+def test_what_is_not_public_is_refused_however_it_is_written():
+    assert refused(NOT_PUBLIC) == NOT_PUBLIC.split()
+    assert (refused(PUBLIC), refused(PUBLIC, tls=False)) == ([], PUBLIC.split())
+    assert guard.literal("hooks.example") is None
+
+
+def test_the_operator_allows_just_the_networks_named():
+    hosts = "10.1.0.1 ::ffff:10.1.0.1 fd00::1 10.2.0.1 64:ff9b::10.1.0.1 127.0.0.1"
+    assert refused(hosts, ["10.1.0.0/16, fd00::/8"], tls=False) == hosts.split()[3:]
+    assert guard.objection(ip_address("0.0.0.0"), guard.LOOPBACK, tls=True)
+    with pytest.raises(Invalid, match="--webhook-allow"):
+        guard.networks(["10.1.0.1/16"])
+    with pytest.raises(Invalid, match="--public-url"):
+        notifier.Options(public_url="https://a.example/|x")
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "",
+        "ftp://h",
+        "https://",
+        "https://u:p@h",
+        "https://h:0",
+        "https://h:x",
+        "https://[::1",
+        "https://a..b",
+        "https://h\\@i",
+        "https://h/\r\n",
+        "https://é",
+        "https://[fe80::1%25eth0]",
+    ],
+)
+def test_a_malformed_url_is_refused_without_being_quoted(start):
+    with pytest.raises(Invalid) as error:
+        origin(f"{start}/s3cr3t")
+    assert "s3cr3t" not in str(error.value)
+    assert origin("HTTPS://Hooks.Example:8443?s3cr3t") == "https://hooks.example:8443"
+
+
+def test_a_flood_is_counted_exactly_in_few_messages_and_an_approval_passes_through_it():
+    bursts, sent = {}, []
+    for second in range(105):
+        now = NOW + 1000 * second
+        flood = [Notice("operation.in_doubt", now, n, f"i{n}") for n in range(200 if second < 100 else 0)]
+        approval = [Notice("approval.requested", now)] * (second == 50)
+        bursts, sending = rules.collapse(bursts, flood + approval, now)
+        assert set(approval) <= set(sending)
+        sent += sending
+    digests = [notice for notice in sent if notice.type == "digest"]
+    singles = sum(notice.type == "operation.in_doubt" for notice in sent)
+    assert (singles, len(digests), singles + sum(d.count for d in digests)) == (120, 2, 20_000)
+    assert {len(digest.intents) for digest in digests} == {20}
+
+
+def scheduled(txn):
+    return [write.score - NOW for write in txn.writes if type(write) is Add]
+
+
+def counted(txn):
+    return {write.field: write.by for write in txn.writes if type(write) is Increment}
+
+
+def test_a_full_queue_drops_visibly_and_leaves_room_for_requests():
+    endpoint = Endpoint("wh", "", "https://h", "json", (), 0, "ana", "")
+    to = rules.Recipient(endpoint, WELL, {REPORTS: rules.QUEUE_LENGTH - 1})
+    notices = [*(Notice("receipt.settled", NOW, n) for n in range(3)), Notice("approval.requested", NOW)]
+    txn = rules.enqueue("t", to, notices, NOW)
+    assert (scheduled(txn), counted(txn)) == ([0, 0], {"dropped": 2, "untold": 2})
+
+
+def test_retries_back_off_obey_retry_after_and_end():
+    def failed(failures, failing_for=0, hold=0):
+        queued = Queued(Notice("receipt.settled", 0), failures, NOW - failing_for)
+        sent = Delivery("msg", "receipt.settled", timestamps.to_date(NOW), 429, "it answered 429")
+        return rules.conclude(REPORTS, queued, WELL, sent, hold, 1)
+
+    assert [scheduled(failed(n))[0] for n in (0, 1, 2, 500)] == [2000, 4000, 8000, 900_000]
+    held = failed(0, hold=30_000)
+    assert scheduled(held) == [30_000]
+    assert [w.value for w in held.writes if type(w) is Put and w.field == "not_before"] == [str(NOW + 30_000)]
+    last = failed(300, rules.GIVE_UP_AFTER)
+    assert (scheduled(last), counted(last)["dropped"]) == ([], 1)
+    headers = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "9" * 400, "-1", "soon", "²", ""]
+    assert [posting.retry_after(header, 20) for header in headers] == [7, 40, 3600, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("text", ["<" * 1000, "x" + "&" * 1000, "😀" * 2000])
+def test_slacks_limit_holds_after_escaping(text):
+    body = slack.body(Message(Notice("test", 0), "A title", [text, "", " "], "https://h/" + "a" * 3000, {}))
+    _, cut = (block["text"]["text"] for block in body["blocks"])
+    assert 2990 < len(cut.encode("utf-16-le")) / 2 <= 3000
+    assert cut[-2:] in (";…", "😀…")
