@@ -17,6 +17,9 @@ services:
       RESCIND_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/deployment/install.md}@redis:6379
       RESCIND_NATS_URL: nats://controlplane:${CONTROLPLANE_PASSWORD:?see docs/deployment/install.md}@nats:4222
       RESCIND_ROOT_TOKEN: ${ROOT_TOKEN:?see docs/deployment/install.md}
+      # For the links in notifications, and the private networks that webhooks may be sent to.
+      RESCIND_PUBLIC_URL: ${PUBLIC_URL:-http://127.0.0.1:8080}
+      RESCIND_WEBHOOK_ALLOW: ${WEBHOOK_ALLOW:-}
     ports: ["127.0.0.1:8080:8080"]
     networks: [default, store]
     tmpfs: [/tmp]

@@ -75,6 +75,13 @@ ingress:
   tlsElsewhere: false
   annotations: {}
 
+# Where people reach the console, for the links in notifications. If empty, it is the Ingress's host, or else
+# localhost:8080, which is right for `kubectl port-forward`.
+publicUrl: ""
+webhooks:
+  # Private networks that any tenant's webhooks may be sent to, such as 10.1.2.3/32. Keep them narrow.
+  allow: []
+
 # Pools by name. Each has a token and a NATS user of its own, and takes what `poolDefaults` has.
 workers: {}
 #  shop:

@@ -154,6 +154,20 @@ def test_production_runs_no_server_and_renders_the_same_each_time(production):
     assert "--replicas 1" in " ".join(container(cluster, "reconciler")["args"])
 
 
+def test_notifications_link_to_the_console_and_reach_no_private_network_by_default(default, production):
+    def options(objects, role):
+        words = container(objects, role)["args"]
+        return [words[n + 1] for n, word in enumerate(words) if word in ("--public-url", "--webhook-allow")]
+
+    host = production["Ingress", "rescind-gate"]["spec"]["rules"][0]["host"]
+    chosen = ["https://ops.example/rescind", "10.1.0.0/16", "fd00::/8"]
+    own = render({"publicUrl": chosen[0], "webhooks": {"allow": chosen[1:]}})
+    for role in ("gate", "reconciler"):
+        assert options(default, role) == ["http://localhost:8080"]
+        assert options(production, role) == [f"https://{host}"]
+        assert options(own, role) == chosen
+
+
 def test_monitoring_and_autoscaling_fit_together(production):
     alerts, scaling = production["PrometheusRule", "rescind"]["spec"]["groups"]
     assert [alerts] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"]

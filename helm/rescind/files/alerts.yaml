@@ -82,6 +82,14 @@ groups:
           summary: An operation that was thought absent has turned up.
           description: Someone may have relied on the earlier receipt. Tell the intent's owner, and give the effect a seal.
 
+      - alert: RescindWebhooksFailing
+        expr: sum by (result) (increase(rescind_webhook_deliveries_total{result=~"failed|dropped"}[30m])) > 0
+        for: 35m
+        labels: {severity: warning}
+        annotations:
+          summary: Notifications are not reaching a webhook.
+          description: Someone may not know that they are needed. The log names the webhook and its tenant.
+
       - alert: RescindRunsNotStopping
         expr: sum(increase(rescind_runs_blocked_total[15m])) > 0
         labels: {severity: warning}

@@ -9,12 +9,18 @@
     secretKeyRef: {name: {{ include "rescind.secret" . | quote }}, key: previous-root-token, optional: true}
 {{- end }}
 
+{{- $forwarded := print (empty .Values.gate.tlsSecret | ternary "http" "https") "://localhost:8080" }}
+{{- $console := .Values.publicUrl | default (.Values.ingress.enabled | ternary (print "https://" .Values.ingress.host) $forwarded) }}
 {{- range $role := list "gate" "reconciler" }}
 {{- $own := get $.Values $role }}
 {{- $args := list "serve" "--role" $role "--partitions" (int $.Values.partitions | toString) }}
 {{- $args = concat $args (list "--journal-megabytes" (int $.Values.journal.megabytes | toString) "--journal-days" (toString $.Values.journal.days)) }}
 {{- if ne (toString $redis.confirmations) "online" }}
 {{- $args = concat $args (list "--replicas" (toString $redis.confirmations)) }}
+{{- end }}
+{{- $args = concat $args (list "--public-url" $console) }}
+{{- range ($.Values.webhooks).allow }}
+{{- $args = concat $args (list "--webhook-allow" .) }}
 {{- end }}
 {{- if $own.tlsSecret }}
 {{- $args = concat $args (list "--tls-cert" "/etc/rescind/https/tls.crt" "--tls-key" "/etc/rescind/https/tls.key") }}
