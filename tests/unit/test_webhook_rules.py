@@ -1,11 +1,13 @@
 """Which addresses are refused, how a burst collapses, and what follows an attempt. Nothing here connects."""
 
+import asyncio
 from ipaddress import ip_address
 
 import pytest
 
 from rescind_controlplane.webhooks import guard, notifier, posting, slack
 from rescind_controlplane.webhooks.messages import Message
+from rescind_controlplane.webhooks.reading import GroupCounts
 from rescind_fence import timestamps
 from rescind_fence.errors import Invalid
 from rescind_fence.model.webhooks import Delivery, origin
@@ -83,6 +85,20 @@ def test_a_flood_is_counted_exactly_in_few_messages_and_an_approval_passes_throu
     singles = sum(notice.type == "operation.in_doubt" for notice in sent)
     assert (singles, len(digests), singles + sum(d.count for d in digests)) == (120, 2, 20_000)
     assert {len(digest.intents) for digest in digests} == {20}
+
+
+async def test_webhooks_share_a_groups_count_until_it_is_old_for_its_cost():
+    clock = [NOW]
+
+    async def count():
+        await asyncio.sleep(0)
+        clock[0] += 1000
+        return "receipt"
+
+    counts = GroupCounts(lambda: clock[0])
+    assert await asyncio.gather(*(counts.of("stop", count) for _ in range(3))) == [("receipt", NOW)] * 3
+    clock[0] = NOW + 20_000
+    assert await counts.of("stop", count) == ("receipt", NOW + 20_000)
 
 
 def scheduled(txn):

@@ -1,12 +1,13 @@
 """What a message says. It is read from the records at each attempt, so it is true when it is sent."""
 
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from msgspec import Struct, field
 
 from rescind import WHOLE_TENANT
-from rescind_controlplane.webhooks.reading import Reader
+from rescind_controlplane.webhooks.reading import GroupCounts, Reader
 from rescind_fence import limits, timestamps
 from rescind_fence.errors import Archived, Conflict, NotFound
 from rescind_fence.model.inbox import Approval, GetInboxRequest, Question, RequestState
@@ -60,12 +61,12 @@ class Message(Struct, frozen=True):
         return {"type": self.notice.type, "timestamp": at, "data": self.data | words}
 
 
-async def write(read: Reader, notice: Notice, console: str) -> Message | None:
+async def write(read: Reader, notice: Notice, console: str, counts: GroupCounts) -> Message | None:
     """None for the receipt of a group that has been stopped again, which has a message of its own."""
     if notice.intent:
         words: Words | None = await _about_intent(read, notice)
     else:
-        words = await _about_group(read, notice) if notice.group is not None else _about_many(notice)
+        words = await _about_group(read, notice, counts) if notice.group is not None else _about_many(notice)
     if words is None:
         return None
     data = {"tenant": read.tenant, "intent": notice.intent or None} | words.data
@@ -186,18 +187,20 @@ async def _receipt(read: Reader, notice: Notice) -> Words:
     return Words(_settling(receipt), lines, _page(notice), data)
 
 
-async def _about_group(read: Reader, notice: Notice) -> Words | None:
+async def _about_group(read: Reader, notice: Notice, counts: GroupCounts) -> Words | None:
     try:
-        receipt = await read.group_receipt(notice.group or WHOLE_TENANT)
+        count = partial(read.group_receipt, notice.group or WHOLE_TENANT)
+        receipt, began = await counts.of((read.tenant, notice), count)
     except (Conflict, NotFound):
         return None
     if (receipt.cause.group, receipt.cause.generation) != (notice.group, notice.epoch):
         return None
-    data = _account(receipt) | {"intents": sum(receipt.outcomes.values())}
+    counted = timestamps.to_date(began)
+    data = _account(receipt) | {"intents": sum(receipt.outcomes.values()), "counted_at": counted}
     lines = [
         f"Group {notice.group}" if notice.group else "The whole tenant",
         _who(receipt.cause),
-        receipt.summary,
+        f"As of {counted:%Y-%m-%d %H:%M:%S} UTC: {receipt.summary}",
     ]
     place = f"#/groups/{quote(notice.group, safe='')}" if notice.group else "#/tenant"
     return Words(_settling(receipt), lines, place, data)

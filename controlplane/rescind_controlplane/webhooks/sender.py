@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import msgspec
 
 from rescind_controlplane.webhooks import guard, messages, posting, slack
-from rescind_controlplane.webhooks.reading import Reader
+from rescind_controlplane.webhooks.reading import GroupCounts, Reader
 from rescind_fence import timestamps
 from rescind_fence.errors import Unavailable
 from rescind_fence.model.webhooks import Delivery
@@ -58,6 +58,7 @@ class Sender:
     ) -> None:
         """`wake` saves waiting for the next poll."""
         self._store, self._allowed, self._console = store, allowed, console
+        self._counts = GroupCounts(store.now)
         self._busy = Counter[Queue]()
         self._wake = wake
 
@@ -148,7 +149,7 @@ class Sender:
         """None if there is no longer anything to say."""
         try:
             message = await messages.write(
-                Reader(self._store, tenant), notice, self._console or endpoint.console
+                Reader(self._store, tenant), notice, self._console or endpoint.console, self._counts
             )
         except Unavailable:
             raise
