@@ -30,7 +30,10 @@ async def test_amending_previewing_and_telling(cli):
     proposal = await cli(
         "tell", "d", "staging", "--interpreter", "tests.cli.test_steering:interpreter", "--json"
     )
+    for shown in (await cli("request", "d", proposal["id"]), await cli("inbox")):
+        assert 'parameters.to: "live" -> "staging"' in shown
     await cli("accept", "d", proposal["id"])
+    assert "Too late: the request was already accepted" in await cli("accept", "d", proposal["id"])
     assert "already accepted" in await cli("decline", "d", proposal["id"], exits=4)
     assert '"staging"' in await cli("diff", "d", "1")
     assert "a key" in await cli("block", "d", "authority", "-r", "403", "--needs", "a key")

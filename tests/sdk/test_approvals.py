@@ -268,3 +268,56 @@ async def test_a_rejected_call_stays_rejected_with_another_generated_id(reviewer
     intent, attempt = asked
     await reviewer.reject(intent, (await refusal(attempt(Order(cents=5)))).awaits, reason="no")
     assert (await refusal(attempt(Order(cents=5)))).reason_code == "approval_rejected"
+
+
+async def test_a_rejection_says_what_became_of_the_approval_that_it_would_take_back(world, reviewer, board):
+    began, finish = asyncio.Event(), asyncio.Event()
+
+    @rescind.effect(authority="privileged")
+    async def pay(op, cents):
+        began.set()
+        await finish.wait()
+        board.write(f"paid {cents}")
+
+    intent, agent, http = await world.intent(), await world.connect(), await world.http("reviewer")
+
+    async def approved(key, cents=5):
+        request = (await refusal(perform(agent, intent, pay(cents), key, wait=0))).awaits
+        assert not (await reviewer.approve(intent, request)).too_late
+        return request
+
+    async def refused(request):
+        answer = await http.post(f"/intents/{intent}/inbox/{request}/reject")
+        assert (answer.status_code, answer.json()["code"]) == (409, "too_late")
+        return answer.json()["detail"]
+
+    running, unused, done = await approved("a"), await approved("b", 6), await approved("b")
+    paying = world.spawn(perform(agent, intent, pay(5), "a"))
+    await began.wait()
+    assert "'a' is running; the rejection does not recall it" in await refused(running)
+    finish.set()
+    await paying
+    assert "already rejected by 'reviewer', and 'a' has already run" in await refused(running)
+
+    await perform(agent, intent, pay(5), "b")
+    late = await reviewer.reject(intent, done)
+    assert (late.state, late.too_late, late.operation.state) == ("approved", True, "committed")
+    assert "already approved by 'rui', and 'b' has already run" in await refused(done)
+    assert (await reviewer.approve(intent, done)).too_late
+    assert not (await reviewer.request(intent, done)).too_late
+
+    # Its key has run, but under another approval.
+    back = await reviewer.reject(intent, unused)
+    assert (back.state, back.too_late, back.approved_by, back.operation) == ("rejected", False, "rui", None)
+    assert board.writes == ["paid 5"] * 2
+
+
+async def test_a_rejection_that_races_an_admission_never_hides_it(world, reviewer, asked, board):
+    intent, attempt = asked
+    for key in map(str, range(10)):
+        await reviewer.approve(intent, request := (await refusal(attempt(key, key))).awaits)
+        async with (await world.connect()).run(intent, version=1) as run:
+            deploy = board.effect("deploy", authority="privileged", target="production")
+            racing = run.perform(deploy(key), key=key, wait=0), reviewer.reject(intent, request)
+            _, answer = await asyncio.gather(*racing, return_exceptions=True)
+        assert answer.may_have_run == (f"deploy {key}" in board.writes)

@@ -37,6 +37,8 @@ export class Page {
   onDraw = new Set();
   /** A stop that was made from this page is in force, but NATS could not record it. */
   unjournalled = false;
+  /** @type {(() => () => void) | null} Called before each redraw. What it returns is called after it. */
+  aroundDraw = null;
   #lifetime = new AbortController();
   signal = this.#lifetime.signal;
   #staleSources = new Map();
@@ -58,8 +60,10 @@ export class Page {
     queueMicrotask(() => {
       this.#drawing = false;
       if (this.signal.aborted) return;
+      const finish = this.aroundDraw?.();
       patch(this.root, this.view());
       for (const draw of this.onDraw) draw();
+      finish?.();
     });
   };
 

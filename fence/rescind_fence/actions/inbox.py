@@ -3,7 +3,10 @@
 import asyncio
 import heapq
 import itertools
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from rescind_fence import limits, scopes, timestamps
 from rescind_fence.actions import artifact_validity, current_state, endings, paging
@@ -13,7 +16,7 @@ from rescind_fence.errors import NotFound
 from rescind_fence.model import inbox as model
 from rescind_fence.model.history import EventKind, Source
 from rescind_fence.model.intents import Change, StopKind
-from rescind_fence.records import artifacts, cleanups, groups, intents, turns
+from rescind_fence.records import artifacts, cleanups, groups, intents, ledger, operations, turns
 from rescind_fence.records import inbox as records
 from rescind_fence.rules import authors
 from rescind_fence.rules import endings as ending_rules
@@ -21,7 +24,18 @@ from rescind_fence.rules import inbox as rules
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, index, queries, together
+from rescind_fence.transactions import (
+    IntentKeys,
+    Plan,
+    Query,
+    RequestContext,
+    Stored,
+    Txn,
+    constant,
+    index,
+    queries,
+    together,
+)
 from rescind_fence.wire import Page
 
 _PAGE = 100
@@ -36,6 +50,8 @@ class _Case(NamedTuple):
     # For a report of completion: what has become of its postcondition since.
     unverified: str
     in_conversation: bool
+    # For an approval: the operation with its key.
+    operation: Stored[ledger.Record] | None
 
 
 @serves(model.Ask)
@@ -92,44 +108,63 @@ async def decide(store: Store, ctx: RequestContext, request: rules.Decide) -> mo
     keys = store.intent(ctx.tenant, request.intent)
 
     async def load() -> _Case:
-        item = (await _stored(store, keys, request.id)).record
+        seen = await _stored(store, keys, request.id)
+        item = seen.record
         scope = item.hold if isinstance(item, model.Approval) and item.hold is not None else item.scope
         query = together(
-            records.item(keys, item.id),
+            _operation(keys, item),
             records.snapshot(keys, item.scope),
             intents.state(keys, scope),
             together(endings.unsettled(keys), turns.conversation(keys)),
         )
-        stored, snapshot, state, (unsettled, conversation) = await current_state.read(store, keys, query)
-        assert stored is not None
+        operation, snapshot, state, (unsettled, conversation) = await current_state.read(store, keys, query)
         unverified = ""
         if isinstance(item, model.Proposal) and item.stop is StopKind.COMPLETED:
             view = await store.read(keys.partition, artifacts.view(keys, item.version))
             unverified = await artifact_validity.unverified(store, keys, view, "", view.version.done_when)
-        return _Case(stored, snapshot, state, unsettled, unverified, conversation is not None)
+        return _Case(seen, snapshot, state, unsettled, unverified, conversation is not None, operation)
 
     def judge(case: _Case, now: int) -> Plan[model.InboxRequest]:
         item, epoch = rules.as_it_stands(case.stored.record, case.snapshot, now), case.snapshot.head.epoch
         made = rules.decided(ctx, item, request, now)
-        if not rules.decidable(item, request):
+        found = rules.with_operation(item, case.operation)
+        if not rules.decidable(found, request):
             late = rules.event(keys, ctx, now, EventKind.DECIDED_LATE, made, epoch, was=item.state)
-            return Plan(item, Txn(writes=[late]), remember=True)
+            txn = Txn([records.unchanged(keys, item.id, case.stored)], [late])
+            return Plan(replace(found, too_late=True), txn, remember=True)
         txn = rules.close(keys, ctx, case.stored, made, EventKind.DECIDED, epoch, now)
         txn.require(*records.as_seen(keys, case.snapshot))
         txn.require(*groups.not_stopped_since(keys, groups.generations(case.state.groups)))
+        if isinstance(item, model.Approval) and item.decided_by:
+            # Or a yes could be taken back as unused just after it was used.
+            txn.require(operations.unchanged(keys, item.key, case.operation))
         txn.include(_consequence(keys, ctx, case, made, now) or Txn())
-        return Plan(made, txn, remember=True)
+        return Plan(rules.with_operation(made, case.operation), txn, remember=True)
 
     return await store.transact(keys.partition, load, judge, ctx, once=model.InboxRequest)
 
 
 @serves(model.GetInboxRequest)
 async def get(store: Store, ctx: RequestContext, request: model.GetInboxRequest) -> model.InboxRequest:
-    return await _current(store, store.intent(ctx.tenant, request.intent), request.id)
+    return await _in_context(store, store.intent(ctx.tenant, request.intent), request.id)
 
 
 @serves(model.ListInbox)
+async def listing(store: Store, ctx: RequestContext, request: model.ListInbox) -> Page[model.InboxRequest]:
+    return await _page(store, ctx, request, _in_context)
+
+
 async def page(store: Store, ctx: RequestContext, request: model.ListInbox) -> Page[model.InboxRequest]:
+    """Without their context, for an answer that describes the intent itself."""
+    return await _page(store, ctx, request, _current)
+
+
+async def _page(
+    store: Store,
+    ctx: RequestContext,
+    request: model.ListInbox,
+    read: Callable[[Store, IntentKeys, str], Awaitable[model.InboxRequest]],
+) -> Page[model.InboxRequest]:
     tenant, reach = ctx.tenant, min(request.limit, _PAGE)
     if request.intent is None:
         spans, places = [records.OPEN], [(p, p.intents(tenant)) for p in store.partitions]
@@ -145,7 +180,7 @@ async def page(store: Store, ctx: RequestContext, request: model.ListInbox) -> P
     rows = [(entry, *entry.split("\0")[2:]) for entry in itertools.islice(heapq.merge(*found), reach + 1)]
 
     async def load(row: tuple[str, ...]) -> model.InboxRequest | Damaged:
-        reading = _current(store, store.intent(tenant, row[2]), row[1])
+        reading = read(store, store.intent(tenant, row[2]), row[1])
         # Whoever asks about one intent acts on the answer as a whole, as a forecast does.
         return await (reading if request.intent else unless_damaged(row[2], reading))
 
@@ -204,3 +239,23 @@ async def _current(store: Store, keys: IntentKeys, id: str) -> model.InboxReques
     item = (await _stored(store, keys, id)).record
     snapshot = await current_state.read(store, keys, records.snapshot(keys, item.scope))
     return rules.as_it_stands(item, snapshot, store.now())
+
+
+async def _in_context(store: Store, keys: IntentKeys, id: str) -> model.InboxRequest:
+    """The context comes from the same read as the state, so it is never the older of the two."""
+    item = (await _stored(store, keys, id)).record
+    query = together(
+        intents.state(keys, item.scope, holds=False),
+        intents.numbered(keys, item.version),
+        _operation(keys, item),
+    )
+    state, (head, version), operation = await current_state.read(store, keys, query)
+    item = rules.as_it_stands(item, records.InboxSnapshot(head, state.fences, state.policy), store.now())
+    return rules.with_context(keys, rules.with_operation(item, operation), state, version)
+
+
+def _operation(keys: IntentKeys, item: model.InboxRequest) -> Query[Stored[ledger.Record] | None]:
+    """Nothing is admitted under an approval that has not been decided."""
+    if isinstance(item, model.Approval) and item.decided_by:
+        return operations.operation(keys, item.key)
+    return constant(None)

@@ -9,8 +9,9 @@ from msgspec import Struct, field
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
-from rescind_fence.model.differences import Guidance
-from rescind_fence.model.intents import Level, Relation, Remainder, StopKind
+from rescind_fence.model.differences import Guidance, PartChange
+from rescind_fence.model.intents import Level, Relation, Remainder, Revocation, StopKind
+from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
@@ -42,6 +43,25 @@ class RequestState(StrEnum):
     EXPIRED = "expired"
 
 
+class InboxContext(Struct, frozen=True, omit_defaults=True):
+    """What a person needs to know of the intent in order to decide a request. It is read with the request."""
+
+    # Of the request's own version, which is the one that its work acts under.
+    objective: str
+    latest_version: int
+    # For a proposal: what it changes in that version.
+    proposed: tuple[PartChange, ...] = ()
+    # For any other request: how the latest version differs from its own.
+    amended: tuple[PartChange, ...] = ()
+    # How many changes were left out of those, for their size.
+    omitted: int = 0
+    # The pauses, deferrals and blocks over the request's scope, with those of its groups and its tenant.
+    pauses: tuple[Revocation, ...] = ()
+    last_revocation: Revocation | None = None
+    observe_only: bool = False
+    erased_at: datetime | None = None
+
+
 class _InboxItem(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
     id: str
     intent: str
@@ -58,6 +78,10 @@ class _InboxItem(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lo
     decided_at: datetime | None = None
     # The reason for the decision, or for its lapse.
     note: str = ""
+    # Given when a request is read or listed, and never stored.
+    context: InboxContext | None = None
+    # In the answer to a decision: the request had been decided or had lapsed, so this one changed nothing.
+    too_late: bool = False
 
 
 class Approval(_InboxItem, frozen=True, kw_only=True):
@@ -82,6 +106,15 @@ class Approval(_InboxItem, frozen=True, kw_only=True):
     target_state: StateRef | None = None
     # For a tool call with no business key: it has admitted the operation `key`, and admits no other.
     used: bool = False
+    # Who had approved it, if a rejection has taken that back.
+    approved_by: str | None = None
+    # What was admitted under this approval, as the ledger has it now. It is never stored.
+    operation: OperationEntry | None = None
+
+    @property
+    def may_have_run(self) -> bool:
+        """Its operation was admitted and is not known to have had no effect, so no rejection can stop it."""
+        return self.operation is not None and self.operation.state is not State.NOT_COMMITTED
 
 
 class Question(_InboxItem, frozen=True, kw_only=True):

@@ -10,16 +10,20 @@ from rescind_fence.model import differences
 from rescind_fence.model import inbox as model
 from rescind_fence.model.differences import Guidance
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.intents import Relation, Remainder, StopKind, Version
+from rescind_fence.model.intents import SUSPENSIONS, Relation, Remainder, StopKind, Version
+from rescind_fence.model.operations import State
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.runs import Authority
-from rescind_fence.records import fences, history
+from rescind_fence.records import fences, groups, history, intents, ledger
 from rescind_fence.records import inbox as records
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Write
 
 M = TypeVar("M", bound=model.InboxRequest)
 Decide = model.DecideApproval | model.DecideProposal | model.AnswerQuestion
+# After these a key admits no further attempt, so a rejection has nothing left to prevent.
+_LANDED = (State.COMMITTED, State.PARTIAL, State.COMPENSATED)
+_CHANGES_BYTES = 128 * limits.KIB
 
 
 def new_id(*unique: object) -> str:
@@ -35,6 +39,43 @@ def as_it_stands(item: M, snapshot: records.InboxSnapshot, now: int) -> M:
     if item.expires and timestamps.from_date(item.expires) <= now:
         return replace(item, state=model.RequestState.EXPIRED)
     return item
+
+
+def with_operation(item: M, stored: Stored[ledger.Record] | None) -> M:
+    """Attempts at the same key may have been admitted under other approvals, which are not this one's."""
+    own = [attempt for attempt in stored.record.attempts if attempt.approval == item.id] if stored else []
+    if not (own and isinstance(item, model.Approval)):
+        return item
+    return replace(item, operation=ledger.entry(item.key, ledger.deciding(own)))
+
+
+def with_context(keys: IntentKeys, item: M, state: intents.State, version: Version) -> M:
+    """`state` is as seen from the request's scope, and `version` is the request's own."""
+    assert state.head is not None
+    latest, erased_at = state.head.current, intents.view(keys, state.head, [], version).erased_at
+    proposing = isinstance(item, model.Proposal)
+    if erased_at:
+        # Earlier versions are rewritten after the latest, and may not have been yet.
+        version = latest
+    other = version if proposing else latest
+    if isinstance(item, model.Proposal) and item.patch and not erased_at:
+        other = item.patch.on(version).applied_to(version)
+    changes = differences.between(version, other).changes
+    shown = tuple(limits.fit(changes, _CHANGES_BYTES))
+    holds = [fence.hold for fence in state.fences if fence.hold] + groups.pauses(state.groups)
+    exempt = isinstance(item, model.Approval) and item.aftermath
+    context = model.InboxContext(
+        version.objective,
+        latest.version,
+        proposed=shown if proposing else (),
+        amended=() if proposing else shown,
+        omitted=len(changes) - len(shown),
+        pauses=tuple(hold for hold in holds if hold.kind in SUSPENSIONS and not exempt),
+        last_revocation=state.head.last_revocation,
+        observe_only=version.observe_only,
+        erased_at=erased_at,
+    )
+    return replace(item, context=context)
 
 
 def question_id(request: model.Ask) -> str:
@@ -133,6 +174,7 @@ def decidable(item: model.InboxRequest, request: Decide) -> bool:
         item.state is model.RequestState.APPROVED
         and isinstance(request, model.DecideApproval)
         and not request.yes
+        and not (isinstance(item, model.Approval) and item.operation and item.operation.state in _LANDED)
     )
     return item.state is model.RequestState.OPEN or withdrawn
 
@@ -145,7 +187,7 @@ def decided(ctx: RequestContext, item: model.InboxRequest, request: Decide, now:
         return replace(made, state=model.RequestState.ANSWERED, answer=request.answer)
     if isinstance(made, model.Approval) and isinstance(request, model.DecideApproval):
         if not request.yes:
-            return replace(made, state=model.RequestState.REJECTED)
+            return replace(made, state=model.RequestState.REJECTED, approved_by=item.decided_by)
         lasts = timestamps.from_seconds(min(request.seconds or made.lasts, made.lasts))
         return replace(made, state=model.RequestState.APPROVED, expires=timestamps.to_date(now + lasts))
     if isinstance(made, model.Proposal) and isinstance(request, model.DecideProposal):

@@ -4,7 +4,7 @@ import { messageOf } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { button, facts, field, input, notice } from "../parts.js";
-import { identify, session } from "../session.js";
+import { identify, STAY_DAYS, session } from "../session.js";
 import { brand, identity } from "../shell.js";
 
 /**
@@ -19,7 +19,8 @@ export function signIn(page, enter, why, untried) {
     busy = true;
     page.draw();
     try {
-      enter(await identify(target.elements.token.value.trim() || untried));
+      const { token, stay } = target.elements;
+      enter({ ...(await identify(token.value.trim() || untried || "")), stay: stay.checked });
     } catch (error) {
       why = messageOf(error);
     }
@@ -34,14 +35,20 @@ export function signIn(page, enter, why, untried) {
       { onsubmit },
       brand(),
       h("h1", "Sign in"),
+      location.hash.startsWith("#/inbox?") && h("p", "Sign in to see what the link is about."),
       why && notice("bad", h("strong", "Not signed in: "), text(why)),
       field("Token", input("token", { type: "password", required: !untried }), untried && "empty to retry"),
+      h(
+        "label.choice",
+        input("stay", { type: "checkbox" }),
+        `Stay signed in on this device for ${STAY_DAYS} days`,
+      ),
       button("Sign in", null, { type: "submit", kind: "primary", off: busy }),
       h(
         "p.muted",
         h("code", "rescind dev"),
         " prints a link that signs you in, and an admin can make you a token. ",
-        "It is kept until you sign out or close the tab.",
+        "Unless you stay signed in, it is kept until you close the tab. Signing out ends it in every tab.",
       ),
     );
 }

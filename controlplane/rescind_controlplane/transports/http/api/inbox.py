@@ -7,8 +7,10 @@ from rescind_controlplane.transports.http.api.steering import Changes
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Cursor, IfMatch, Limit, Section
 from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
+from rescind_fence.model import late_decisions
 from rescind_fence.model.inbox import (
     AnswerQuestion,
+    Approval,
     DecideApproval,
     DecideProposal,
     GetInboxRequest,
@@ -87,7 +89,10 @@ async def approve(ctx: HttpContext, intent: str, request: str, body: ApproveBody
 @section(f"POST {_ONE}/reject", DecideApproval)
 async def reject(ctx: HttpContext, intent: str, request: str, body: ReasonBody) -> InboxRequest:
     """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
-    return _in_time(await ctx(DecideApproval(intent, request, body.reason, False)), RequestState.REJECTED)
+    decided = await ctx(DecideApproval(intent, request, body.reason, False))
+    if isinstance(decided, Approval) and decided.may_have_run:
+        raise _too_late(decided)
+    return _in_time(decided, RequestState.REJECTED)
 
 
 @section(f"POST {_ONE}/answer", AnswerQuestion)
@@ -118,8 +123,4 @@ def _in_time(request: InboxRequest, wanted: RequestState) -> InboxRequest:
 
 
 def _too_late(request: InboxRequest) -> Rejected:
-    why = f" ({request.note})" if request.note else ""
-    detail = (
-        f"the request is already {request.state}{why}; this decision is in the history, and changed nothing"
-    )
-    return Rejected(HTTPStatus.CONFLICT, "too_late", detail)
+    return Rejected(HTTPStatus.CONFLICT, "too_late", late_decisions.explain(request))
