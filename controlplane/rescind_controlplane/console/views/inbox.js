@@ -149,6 +149,7 @@ function linked(page, { list, card }, noun, name) {
   ];
 }
 
+/** @param {string} noun @param {Json} error */
 function notFound(noun, { message, problem }) {
   if (problem?.code === "archived")
     return notice("info", h("strong", "Nothing is left to decide: "), text(message), ".");

@@ -17,7 +17,7 @@ export const missingNotice = ({ message }) =>
   notice("warn", h("strong", "It can no longer be read: "), text(message), ".");
 
 /** Each part that changes, with its old value beside its new one. */
-export function oldAndNew(changes, omitted, [old, fresh]) {
+export function oldAndNew(changes, omitted, old, fresh) {
   const side = (tag, label, it) =>
     h(tag, h("div", h("small", label), h("div", it === null ? "Not set" : value(it))));
   const name = (part) =>
@@ -52,7 +52,7 @@ function amendment({ kind, version, context, aftermath }, live) {
   return notice(
     live ? "warn" : "plain",
     h("p", h("strong", now), live && `${why}, so this still acts under version ${version}.`),
-    amended.length > 0 && oldAndNew(amended, omitted, [`Version ${version}`, `Version ${latest}`]),
+    amended.length > 0 && oldAndNew(amended, omitted, `Version ${version}`, `Version ${latest}`),
   );
 }
 

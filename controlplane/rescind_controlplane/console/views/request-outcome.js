@@ -33,7 +33,6 @@ export const canTakeBack = ({ state, operation }) =>
 
 /**
  * `sent` is {verb, late} for the latest decision from this page. A name cannot tell: two people may share one.
- * @param {Json} request @param {Json | undefined} sent @param {boolean} linked
  */
 export function outcome(request, sent, linked) {
   const lapsed = request.state === "void" || request.state === "expired";

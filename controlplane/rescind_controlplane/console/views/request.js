@@ -64,10 +64,10 @@ const question = (request) => [h("h3.prose", text(request.text)), facts([purpose
 function proposal(request) {
   const { text: why, patch, stop, scope, relation, remainder, guidance, context, state, version } = request;
   const { proposed = [], omitted = 0, erased_at } = context ?? {};
-  const sides = [state === "open" ? "Now" : `Version ${version}`, "Proposed"];
+  const old = state === "open" ? "Now" : `Version ${version}`;
   return [
     h("h3.prose", text(why)),
-    proposed.length > 0 && oldAndNew(proposed, omitted, sides),
+    proposed.length > 0 && oldAndNew(proposed, omitted, old, "Proposed"),
     facts([
       !proposed.some(({ part }) => part === "objective") ? purpose(request) : [],
       ["Proposes", stop && [fenceName(stop), scoped(scope)]],
