@@ -28,7 +28,7 @@ _SERVER_FULL = f"NATS has reached its storage limit, max_file_store; {_RAISE_LIM
 _CAUSES = {
     10002: f"the NATS account has reached its storage limit; {_RAISE_LIMIT}",
     10023: _SERVER_FULL,
-    10027: "the NATS account has reached its limit on streams, and Rescind needs two",
+    10027: "the NATS account has reached its limit on streams, and Rescind needs two, and a third to erase",
     10047: f"NATS or the account has reached its storage limit; {_RAISE_LIMIT}",
     10054: "the stream's max_msg_size is below the server's max_payload; remove it",
     10077: "NATS could not write to its disk, which may be full",

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from rescind._shared.nats_connection import NatsConnection
+from rescind_controlplane.journal.erasures import ErasureList
 from rescind_controlplane.journal.lease import SECONDS, Lease
 from rescind_controlplane.journal.recovery import PartitionRecovery
 from rescind_controlplane.journal.sole_primary import SolePrimary
@@ -16,6 +18,7 @@ from rescind_controlplane.journal.stream import Stream
 from rescind_controlplane.journal.writer import JournalWriter
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import Conflict, NotFound, Unavailable
+from rescind_fence.model.erasure import Erase, Erasure
 from rescind_fence.model.groups import ChangeGroup
 from rescind_fence.model.operations import Admit
 from rescind_fence.model.policy import ApplyPolicy
@@ -25,7 +28,7 @@ from rescind_fence.requests import Priority, Request
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store, Unverified, touched
-from rescind_fence.transactions import PartitionKeys, RequestContext
+from rescind_fence.transactions import PartitionKeys, RequestContext, tombstones
 
 T = TypeVar("T")
 # Serves the request against Redis. It may be called again.
@@ -44,6 +47,7 @@ class Journal:
         self._store, self._stream = store, stream
         self._writers = {p: JournalWriter(store, stream, p) for p in store.partitions}
         self.lease = lease = Lease(store, bus, self._unjournalled)
+        self._erasures = ErasureList(store, bus)
         self._recoveries = {
             p: PartitionRecovery(store, stream, lease, p, s, trusting=trusting)
             for p, s in self._writers.items()
@@ -56,6 +60,7 @@ class Journal:
     async def run(self) -> None:
         queue_as(Priority.REPORT, "")
         async with asyncio.TaskGroup() as loops:
+            loops.create_task(self._erasures.run())
             for partition in self._store.partitions:
                 loops.create_task(self._writers[partition].run())
                 loops.create_task(self._recoveries[partition].run())
@@ -74,6 +79,8 @@ class Journal:
         if isinstance(request, Admit):
             partition = self._store.intent(ctx.principal.tenant, request.authority.intent).partition
             return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
+        if isinstance(request, Erase):
+            return await self._sole.on_one_primary(partial(self._erasure, ctx, act))
         confirmed = self._receipt if isinstance(request, GetReceipt | ReadGroupReceipt) else self._no_stop
         return await self._sole.on_one_primary(partial(confirmed, act))
 
@@ -88,6 +95,18 @@ class Journal:
         receipt, seen = await _in_one_generation(act)
         await self._make_durable(seen)
         return receipt
+
+    async def _erasure(self, ctx: RequestContext, act: Act[Erasure]) -> Erasure:
+        """Begin no erasure that NATS has no room for, and answer for none until it has it."""
+        await self._erasures.make_room()
+        found, seen = await _in_one_generation(act)
+        with tombstones.checking(None):
+            for id in (found.intent, *found.continued_in):
+                await self._erasures.add(self._store.intent(ctx.tenant, id))
+        if not all(await self._make_durable(seen)):
+            raise Unavailable(_UNRECORDED, result_unknown=True)
+        kept_for = timedelta(days=self._stream.bounds.days)
+        return replace(found, journal_until=found.journal_until and found.journal_until + kept_for)
 
     async def _make_durable(self, seen: dict[PartitionKeys, int]) -> list[bool]:
         """Raise unless any later primary will have these positions. Returns whether the journal has each."""

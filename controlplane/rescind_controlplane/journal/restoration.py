@@ -13,13 +13,15 @@ from functools import partial
 from typing import TypeVar
 
 from rescind_controlplane.journal import pages
+from rescind_controlplane.journal.erasures import ErasureList
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.register import UNKNOWN, Register
 from rescind_controlplane.journal.stream import Page, Stream, Tip
 from rescind_fence import measures, scopes
+from rescind_fence.actions import erasing
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model.recovery import Ruling
-from rescind_fence.records import fences, history, intents
+from rescind_fence.records import erasure, fences, history, intents
 from rescind_fence.records import recovery as records
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
@@ -101,7 +103,7 @@ class Restoration:
     def __init__(
         self, store: Store, stream: Stream, lease: Lease, partition: PartitionKeys, *, trusting: bool
     ) -> None:
-        self._lease = lease
+        self._lease, self._erasures = lease, ErasureList(store, stream.bus)
         self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
         self._lock, self._id = partition.key("restoring"), secrets.token_hex(12)
         self._held, self._extend = Equals(self._lock, None, self._id), Keep(self._lock, self._id, _LOCKED_FOR)
@@ -197,6 +199,11 @@ class Restoration:
             await self._revoke_leases()
             await self._skip_lost(renewal.generation * positions.STRIDE, everything=renewal.loss == "all")
             opening.measure(measures.RESTORED.of())
+        await self._erase_again(
+            lost=bool(renewal.loss), short=restored.finding == "short", doubted=renewal.loss == "all"
+        )
+        if renewal.loss:
+            await self._write(Txn(writes=records.note(partition, loss="")))
         opening.write(*records.note(partition, primary=state.actual, verified_on=state.identity, witness=""))
         await self._write(opening)
         return await self._lease.presence.stamp(partition)
@@ -283,7 +290,30 @@ class Restoration:
                     for keys, found in zip(batch, states, strict=True):
                         txn.include(rules.skip_past_loss(keys, ctx, found, floor, everything, now))
                     await self._write(txn)
-        await self._write(Txn(writes=records.note(partition, loss="")))
+
+    async def _erase_again(self, *, lost: bool, short: bool, doubted: bool) -> None:
+        """A backup may be older than an erasure, and a replay brings back expired answers and the outbox."""
+        partition, erasures, lacked = self._partition, self._erasures, False
+
+        async def commit(_: PartitionKeys, txn: Txn) -> bool:
+            if txn.writes:
+                await self._write(txn)
+            return True
+
+        if not await erasures.count():
+            return
+        latest = await erasures.latest(partition.number)
+        if latest and not (lost or short):
+            stored = await self._read(erasure.tombstone(self._store.intent(latest.tenant, latest.intent)))
+            short = not (stored and stored.record.erased)
+        eraser = erasing.Eraser(self._store, commit, "either")
+        if lost or short:
+            async for entry in erasures.entries(partition.number):
+                lacked |= await erasing.again(eraser, entry, doubted=doubted)
+        if lost or lacked:
+            copies = erasing.Copies(erasures.has)
+            await erasing.sweep(eraser, [partition], partition.key("*"), copies)
+            await erasing.sweep_outbox(eraser, partition, copies)
 
     async def _members(self, key: str, span: Span) -> AsyncIterator[list[str]]:
         while found := await self._read(one(Members(key, [span], _BATCH), list)):

@@ -42,14 +42,14 @@ class Page(NamedTuple):
 
 class Stream:
     def __init__(self, bus: NatsConnection, bounds: Bounds, partitions: int) -> None:
-        self._bus, self._bounds, self._partitions = bus, bounds, partitions
+        self.bus, self.bounds, self._partitions = bus, bounds, partitions
         self._last_error = ""
 
     async def declare(self) -> None:
         """Make the stream, or bring its bounds and its copies up to date. The register's too."""
-        bounds = {"max_bytes": self._bounds.megabytes * 2**20, "max_age": self._bounds.days * 86400}
-        with jetstream.context(self._bus) as js:
-            if (limit := self._bus.max_payload) < wire.LEAST_PAYLOAD:
+        bounds = {"max_bytes": self.bounds.megabytes * 2**20, "max_age": self.bounds.days * 86400}
+        with jetstream.context(self.bus) as js:
+            if (limit := self.bus.max_payload) < wire.LEAST_PAYLOAD:
                 raise Invalid(
                     f"NATS has a max_payload of {limit} bytes; raise it to {wire.LEAST_PAYLOAD} or more"
                 )
@@ -86,11 +86,11 @@ class Stream:
         """Append a page only if `tip` is still the last, so that pages stay in order whoever writes them."""
         seq = tip.seq
         try:
-            for part in pages.parts(self._partitions, after, last, entries, self._bus.message_bytes):
-                seq = await jetstream.publish_after(self._bus, subjects.journal(partition), seq, part)
+            for part in pages.parts(self._partitions, after, last, entries, self.bus.message_bytes):
+                seq = await jetstream.publish_after(self.bus, subjects.journal(partition), seq, part)
         except Unavailable as error:
             # Work goes on meanwhile, so nothing else would say why stops are unjournalled.
-            if self._bus.connected and self._last_error != str(error):
+            if self.bus.connected and self._last_error != str(error):
                 self._last_error = str(error)
                 log.warning("%s", error)
             raise
@@ -107,7 +107,7 @@ class Stream:
                 yield Page(part.after, part.last, at, pages.entries(data))
 
     async def add_cancel(self, partition: int, cancel: str) -> None:
-        await jetstream.publish(self._bus, subjects.waiting_cancels(partition), cancel.encode())
+        await jetstream.publish(self.bus, subjects.waiting_cancels(partition), cancel.encode())
 
     async def cancels(self, partition: int) -> list[tuple[int, str]]:
         messages = self._messages(subjects.waiting_cancels(partition), 1)
@@ -115,7 +115,7 @@ class Stream:
 
     async def drop_cancel(self, seq: int) -> None:
         """Never by a purge: a restarted server of a NATS 2.9 cluster replays that on every subject."""
-        with jetstream.context(self._bus) as js:
+        with jetstream.context(self.bus) as js:
             try:
                 await js.delete_msg(NAME, seq)
             except APIError as error:
@@ -129,7 +129,7 @@ class Stream:
 
     async def _message(self, subject: str, seq: int | None) -> tuple[int, bytes] | None:
         """Get the subject's first message at or after `seq`, or its last if `seq` is None."""
-        with jetstream.context(self._bus) as js:
+        with jetstream.context(self.bus) as js:
             try:
                 message = await js.get_msg(NAME, seq, subject, next=seq is not None)
             except NotFoundError as error:

@@ -15,7 +15,10 @@ from rescind_fence import limits, tracing, wire
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.actions.registry import Route
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
+from rescind_fence.model.operations import Extend, Report, ReportState, Resolve
+from rescind_fence.model.runs import OpenRun
 from rescind_fence.model.tokens import Hello, Principal, Provisional
+from rescind_fence.model.undo import Undo
 from rescind_fence.requests import Request
 from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import Store, Unverified
@@ -27,6 +30,8 @@ T = TypeVar("T")
 log = logging.getLogger("rescind.service")
 
 OVERLOADED = wire.Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
+# These keep an erased intent's account true, or are answered by its fence. Any other change is refused.
+_TAKEN_AFTER_ERASURE = (Report, ReportState, Extend, Resolve, OpenRun, Undo)
 
 
 class Envelope(NamedTuple):
@@ -63,13 +68,18 @@ async def perform(
             ):
                 raise Unverified("tokens are being compared with the journal, and meanwhile can just cancel")
             deadline = _deadline(store, request, envelope)
-            ctx = RequestContext(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
+            named = _intent_named(store, principal, request)
+            about = named.id if named else _intent_of_run(request)
+            ctx = RequestContext(
+                principal, envelope.id, deadline, trace_id, envelope.keep, traceparent, about
+            )
+            changes = request.changes and not isinstance(request, _TAKEN_AFTER_ERASURE)
             queue_as(request.priority, principal.tenant)
             act = partial(route.action, store, ctx, request, *([ask] if route.asks else []))
             stops = request.takes_authority()
             with (
                 serving_stop() if stops else nullcontext(),
-                tombstones.checking(_intent_named(store, principal, request)),
+                tombstones.checking(named, "change" if changes else "use"),
             ):
                 through = (
                     store.with_journal
@@ -94,6 +104,15 @@ def _intent_named(store: Store, principal: Principal, request: Request[Any]) -> 
     named = getattr(request, "change", None) or getattr(request, "shelf", request)
     id = getattr(named, "intent", None)
     return store.intent(principal.tenant, id) if isinstance(id, str) else None
+
+
+def _intent_of_run(request: Request[Any]) -> str:
+    run = (
+        getattr(request, "authority", None)
+        or getattr(request, "opening", None)
+        or getattr(request, "run", None)
+    )
+    return getattr(run, "intent", "")
 
 
 def _deadline(store: Store, request: Request[Any], envelope: Envelope) -> int:

@@ -10,6 +10,7 @@ from rescind_fence.actions import current_state, intent_batches, intent_cache, i
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, Conflict
 from rescind_fence.model import intents as model
+from rescind_fence.model.erasure import ERASED
 from rescind_fence.model.groups import TENANT
 from rescind_fence.model.intent_reads import GetIntent
 from rescind_fence.model.patches import Amend
@@ -72,13 +73,16 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
 
     def decide(state: records.State, now: int) -> Plan[model.Revocation]:
         rule = partial(rules.cancel, leave_fence=request.leave_fence)
-        return _remembered(intent_batches.decide(store, Edit(keys, ctx, request.change, state, now), rule))
+        change = request.change
+        if state.head and state.head.erased_at:
+            change = replace(change, reason=change.reason and ERASED)
+        return _remembered(intent_batches.decide(store, Edit(keys, ctx, change, state, now), rule))
 
     load = partial(current_state.read, store, keys, state_to_change(keys, request.change.scope, holds=False))
     contender = _contender(keys, request.change, halts=True)
     guess = None if request.change.scope else intent_cache.guess(store, keys, decide)
     try:
-        with tombstones.checking(keys):
+        with tombstones.checking(keys, "follow"):
             cause = await store.transact(
                 keys.partition, load, decide, ctx, once=model.Revocation, guess=guess, contender=contender
             )

@@ -8,11 +8,21 @@ from rescind_fence import scopes, timestamps
 from rescind_fence.actions import current_state
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.forensics import export
-from rescind_fence.records import checkpoints, fences, history, intents, operations, receipts, recovery, tasks
+from rescind_fence.records import (
+    checkpoints,
+    erasure,
+    fences,
+    history,
+    intents,
+    operations,
+    receipts,
+    recovery,
+    tasks,
+)
 from rescind_fence.records import retention as records
 from rescind_fence.rules import retention as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, PartitionKeys, build, each, index, queries, together
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Query, build, each, index, queries, together
 from rescind_fence.transactions.jobs import Job, Kind
 from rescind_fence.transactions.steps import Span
 
@@ -47,6 +57,11 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
         rules.limited(found.state.head.current) or await store.read(keys.partition, records.limits_set(keys))
     ):
         return None
+    tombstone = (
+        await store.read(keys.partition, erasure.tombstone(keys)) if found.state.head.erased_at else None
+    )
+    if (erased := tombstone.record.erased if tombstone else None) and not erased.finished_at:
+        return None
     joined = found.state.groups
     query = together(
         history.events(keys, found.events - 1, 1),
@@ -58,7 +73,7 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
         return None
     stopped = zip(joined, causes, strict=True)
     counted_in = {m.group for m, cause in stopped if cause and (cause.group == m.group or tally.incomplete)}
-    return rules.Verdict(found, ending, tally, counted_in)
+    return rules.Verdict(found, ending, tally, counted_in, erased)
 
 
 async def exported(store: Store, keys: IntentKeys, verdict: rules.Verdict) -> AsyncIterator[str]:
@@ -82,24 +97,27 @@ async def exported(store: Store, keys: IntentKeys, verdict: rules.Verdict) -> As
 async def outdated(store: Store, keys: IntentKeys, verdict: rules.Verdict, file: str) -> bool:
     """No tombstone names this file, and none ever will, whichever replica is at work on the intent."""
     gone, events = await store.read(keys.partition, together(records.tombstone(keys), history.length(keys)))
-    return gone.file != file if gone else events > verdict.snapshot.events
+    return gone.file != file if gone and not gone.kept else events > verdict.snapshot.events
 
 
 async def clear_away(store: Store, keys: IntentKeys) -> bool:
     """One step of what follows `rules.archive_intent`. Says whether there is more to do."""
-    leftovers = records.leftovers(keys)
-    query = build(
+    batch = await store.read(keys.partition, leftovers(keys))
+    await store.commit(keys.partition, rules.clear_away(keys, batch))
+    return any(batch)
+
+
+def leftovers(keys: IntentKeys) -> Query[rules.Leftovers]:
+    left = records.leftovers(keys)
+    return build(
         rules.Leftovers,
-        operations.indexed(leftovers, records.OPERATIONS, _BATCH),
-        tasks.indexed(leftovers, records.TASKS, _BATCH),
+        operations.indexed(left, records.OPERATIONS, _BATCH),
+        tasks.indexed(left, records.TASKS, _BATCH),
         *(
-            queries.members(leftovers.index, [span], _BATCH)
+            queries.members(left.index, [span], _BATCH)
             for span in (intents.REVOCATIONS, checkpoints.MAILBOXES)
         ),
     )
-    batch = await store.read(keys.partition, query)
-    await store.commit(keys.partition, rules.clear_away(keys, batch))
-    return any(batch)
 
 
 async def _candidates(

@@ -159,7 +159,11 @@ async def list_turns(store: Store, ctx: RequestContext, request: model.ListTurns
         ]
         return Page(entries, index.cursor_after(rows, len(entries)))
 
-    return await _following(store, ctx, request.conversation, serve)
+    if page := await _following(store, ctx, request.conversation, serve):
+        return page
+    # An erased conversation shows its turns until it goes on in another intent.
+    first = store.intent(ctx.tenant, request.conversation)
+    return await tombstones.unless_archived(first, serve(first, ())) or page
 
 
 async def end_if_idle(store: Store, keys: IntentKeys) -> int | None:
@@ -219,7 +223,7 @@ async def _following(
         id, inherited = store.cached(name) or (conversation, ())
         keys = store.intent(ctx.tenant, id)
         try:
-            with tombstones.checking(keys):
+            with tombstones.checking(keys, "follow"):
                 return await serve(keys, inherited)
         except Archived:
             gone = await store.read(keys.partition, retention.tombstone(keys))

@@ -39,6 +39,7 @@ class Head(Struct, frozen=True):
     epoch: int
     current: Version
     last_revocation: Revocation | None = None
+    erased_at: datetime | None = None
 
 
 class State(Struct, frozen=True):
@@ -213,6 +214,7 @@ def view(keys: IntentKeys, seen: Head, holds: Sequence[Revocation], version: Ver
         holds=tuple(limits.fit(holds[: fences.HOLDS_SHOWN], 128 * limits.KIB)),
         last_revocation=seen.last_revocation,
         waiting_for=whole.remainder.needs if whole and whole.remainder else "",
+        erased_at=seen.erased_at,
     )
 
 

@@ -82,6 +82,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     since: int = 0
     waiting_for: str = ""
     needs_person: bool = False
+    # Its arguments are gone, so it can be neither checked nor undone.
+    erased: bool = False
 
     @property
     def deadline(self) -> int:

@@ -45,7 +45,7 @@ _NAMELESS = "abilities whose names are no longer kept"
 
 
 class Tombstone(tombstones.Marker, frozen=True):
-    """Enough to answer a cancel truthfully. It has none of users' text but an actor and groups."""
+    """Enough to answer a cancel truthfully. Of users' text it has actors, groups and why it was erased."""
 
     cause: Revocation
     # Without the counts that are zero. Failed calls and unfenced abilities are counted as `not_found`,
@@ -54,6 +54,9 @@ class Tombstone(tombstones.Marker, frozen=True):
     failed: int = 0
     # Of an idle conversation, for the intent that takes it over.
     groups: tuple[str, ...] = ()
+    erased: tombstones.Erased | None = None
+    # It was erased and has not been archived, so its records are still there.
+    kept: bool = False
 
 
 class RetentionSnapshot(NamedTuple):
@@ -70,12 +73,18 @@ class RetentionSnapshot(NamedTuple):
 
 
 def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
-    return queries.record(*tombstones.place(keys), Tombstone)
+    """Of an intent that is archived, or of an erased conversation that goes on in another intent."""
+    found = queries.record(*tombstones.place(keys), Tombstone)
+    return found.map(lambda gone: gone if gone and (not gone.kept or gone.cause.idle) else None)
 
 
-def save_tombstone(
-    keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally, groups: tuple[str, ...]
-) -> Write:
+def save_tombstone(keys: IntentKeys, made: Tombstone) -> Write:
+    return Put(*tombstones.place(keys), codec.dump(made))
+
+
+def tombstone_of(
+    marker: tombstones.Marker, cause: Revocation, tally: Tally, groups: tuple[str, ...]
+) -> Tombstone:
     failed = tally.count(Bucket.FAILED)
     not_found = tally.count(Bucket.NOT_FOUND) + failed + bool(tally.unfenced)
     counts = tally.operations | {Bucket.FAILED: 0, Bucket.NOT_FOUND: not_found}
@@ -86,10 +95,7 @@ def save_tombstone(
         unfenced=tuple(name if name == OBSERVE_ONLY else _NAMELESS for name in tally.unfenced[:1]),
     )
     bare = replace(cause, reason="", remainder=None, traceparent=None)
-    return Put(
-        *tombstones.place(keys),
-        codec.dump(Tombstone(marker.at, marker.file, bare, counted, failed, groups if cause.idle else ())),
-    )
+    return Tombstone(marker.at, marker.file, bare, counted, failed, groups if cause.idle else ())
 
 
 def at_work() -> list[Span]:

@@ -27,7 +27,7 @@ from rescind_fence.rules import receipts
 from rescind_fence.transactions import IntentKeys, Stored, Txn, index
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.steps import Clear, Delete, Empty, Move, Remove, Sized
-from rescind_fence.transactions.tombstones import Marker
+from rescind_fence.transactions.tombstones import Erased, Marker
 from rescind_fence.wire import Page
 
 
@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     tally: Tally
     # The groups whose latest receipt counts it.
     counted_in: set[str]
+    erased: Erased | None = None
 
     @property
     def sequence(self) -> int:
@@ -79,8 +80,10 @@ def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     txn = Txn([intents.unchanged(keys, found.state.head), Sized(keys.history, found.events)])
     txn.require(*groups.as_seen(keys, joined), *(Empty(*where) for where in records.under_way(keys)))
     txn.require(*recovery.still(keys.partition, closed=""))
+    tombstone = records.tombstone_of(marker, verdict.ending, verdict.tally, found.state.head.current.groups)
+    erased = verdict.erased and replace(verdict.erased, in_archive=True)
     txn.write(
-        records.save_tombstone(keys, marker, verdict.ending, verdict.tally, found.state.head.current.groups),
+        records.save_tombstone(keys, replace(tombstone, erased=erased)),
         Move(keys.state, leftovers.state),
         Move(keys.index, leftovers.index),
         Move(keys.operations, leftovers.operations),

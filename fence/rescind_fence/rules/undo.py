@@ -59,7 +59,7 @@ def undo(
         might = (
             entry.remedy is Remedy.UNSETTLED and not candidate.asked and _obstacle(candidate, request) is None
         )
-        again = entry.remedy is Remedy.FAILED and not unknown
+        again = entry.remedy is Remedy.FAILED and not (unknown or record.deciding.erased)
         if not request.dry_run and (entry.remedy is Remedy.OFFERED or might or again):
             cleanup = _cleanup_job(keys, ctx, candidate)
             txn.include(cleanups.save(keys, candidate.cleanup, cleanup))
@@ -121,6 +121,8 @@ def _obstacle(candidate: UndoCandidate, request: Undo) -> tuple[Remedy, str] | N
     record, effect = candidate.stored.record, candidate.stored.record.deciding.effect
     if effect.reversibility is Reversibility.IRREVERSIBLE:
         return Remedy.BEYOND_RECALL, "its effect is irreversible"
+    if record.deciding.erased:
+        return Remedy.BY_HAND, "its arguments were erased"
     if not (effect.compensable or candidate.performable) or candidate.arguments is None:
         return Remedy.BY_HAND, "its effect has no `compensate`"
     if record.deciding.chosen_idempotency_key and record.key not in (request.keys or ()):

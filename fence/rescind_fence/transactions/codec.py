@@ -7,12 +7,16 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from rescind_fence.errors import RescindError
+from rescind_fence.errors import NotFound, RescindError
 
 T = TypeVar("T")
 
 FORMAT = 1
 _PREFIX = f"[{FORMAT},"
+# How a record that is a JSON object begins.
+OBJECT = _PREFIX + "{"
+# In place of a stored answer that told of an erased intent.
+ERASED_ANSWER = "erased"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -30,6 +34,8 @@ def _decoder(kind: type[T]) -> Callable[[str], T]:
 
     def parse(stored: str) -> T:
         if not stored.startswith(_PREFIX):
+            if stored == ERASED_ANSWER:
+                raise NotFound("this request has been made before, and its answer was erased with its intent")
             raise Unreadable(f"a stored record is not in format {FORMAT}; was it written by a later release?")
         try:
             return decode(stored[len(_PREFIX) : -1])

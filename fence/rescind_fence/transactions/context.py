@@ -7,12 +7,14 @@ from msgspec import Struct
 from rescind_fence import limits
 from rescind_fence.model.tokens import Principal
 from rescind_fence.requests import Role
-from rescind_fence.transactions import codec
+from rescind_fence.transactions import codec, tombstones
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.steps import Keep
 
 # How long an answer outlives its request's deadline, to cover a caller that errs about the store's clock.
 _MARGIN = 30_000
+# The field of a stored answer that names its intent, so that an erasure can find it. Readers ignore it.
+ABOUT = "$about"
 
 
 class RequestContext(Struct, frozen=True):
@@ -24,6 +26,8 @@ class RequestContext(Struct, frozen=True):
     keep: int = 0
     # Of the span that serves it, if it is traced.
     traceparent: str = ""
+    # The intent that the request is about, if there is one.
+    intent: str = ""
 
     @property
     def tenant(self) -> str:
@@ -38,7 +42,11 @@ class RequestContext(Struct, frozen=True):
 
     def remember(self, partition: PartitionKeys, answer: object, now: int) -> Keep:
         lifetime = max(self.deadline - now, 0) + self.keep + _MARGIN
-        return Keep(self.answer_key(partition), codec.dump(answer), lifetime)
+        stored, about = codec.dump(answer), tombstones.subject() or self.intent
+        if about and isinstance(answer, Struct) and stored.startswith(codec.OBJECT):
+            fields = stored.removeprefix(codec.OBJECT)
+            stored = codec.dump({ABOUT: about})[:-2] + (fields if fields == "}]" else f",{fields}")
+        return Keep(self.answer_key(partition), stored, lifetime)
 
     def answer_in_advance(self, partition: PartitionKeys, request: str, answer: object) -> Keep:
         """Answer an abandoned request in advance, so that a copy still on its way does nothing."""

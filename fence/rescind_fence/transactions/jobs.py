@@ -17,7 +17,7 @@ Kind = Literal[
     "operation", "cleanup",  # These wait in a lane. The rest share one queue.
     "revocation", "quiet", "lease", "run", "copy", "triage", "walk",
     "timer", "wake", "restart", "aftermath", "collect",
-    "policy", "review", "undone", "remove", "idle",
+    "policy", "review", "undone", "remove", "idle", "erase",
 ]  # fmt: skip
 
 

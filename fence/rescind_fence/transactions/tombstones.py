@@ -1,17 +1,18 @@
 """Keeps requests from mistaking an archived intent for an empty one, or writing its keys back.
 
 Archiving removes the keys in one transaction, which may fall between two steps of any request.
+An intent that has been erased has a tombstone too, and keeps its keys.
 """
 
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from rescind_fence.errors import Archived
+from rescind_fence.errors import Archived, Conflict
 from rescind_fence.model.turns import successor
 from rescind_fence.transactions import codec
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys, tombstone_over
@@ -21,7 +22,10 @@ from rescind_fence.transactions.txn import Query, optional
 T = TypeVar("T")
 
 _MAKE_A_KEY = frozenset({Put, Add, Append, Increment})
-_subject = ContextVar[IntentKeys | None]("subject", default=None)
+# What a request does with an erased intent. It can `use` it as it is; a `change` is refused; and `follow`
+# takes it for archived if it is an idle conversation, which goes on in another intent.
+Purpose = Literal["use", "change", "follow"]
+_subject = ContextVar[tuple[IntentKeys, Purpose] | None]("subject", default=None)
 
 
 class Marker(Struct, frozen=True):
@@ -39,16 +43,33 @@ class Marker(Struct, frozen=True):
         )
 
 
+class Erased(Struct, frozen=True):
+    """The part of a tombstone that says who erased the intent, and how far that has got."""
+
+    at: datetime
+    actor: str
+    reason: str
+    # When the last of its content left Redis.
+    finished_at: datetime | None = None
+    # The file that the tombstone names is known to have none.
+    in_archive: bool = False
+
+
 class _Cause(Struct, frozen=True):
     idle: bool = False
 
 
 class _Notice(Marker, frozen=True):
     cause: _Cause = _Cause()
+    erased: Erased | None = None
+    kept: bool = False
 
     def describe(self, id: str) -> str:
         goes_on = f". Later messages of its conversation are in {successor(id)!r}" if self.cause.idle else ""
-        return super().describe(id) + goes_on
+        erased = f"was erased on {self.erased.at:%Y-%m-%d %H:%M:%S} UTC" if self.erased else ""
+        if self.kept:
+            return f"intent {id!r} {erased}, so it cannot be changed or reopened{goes_on}"
+        return super().describe(id) + (erased and f". Its content {erased}") + goes_on
 
 
 def place(keys: IntentKeys) -> tuple[str, str]:
@@ -56,13 +77,22 @@ def place(keys: IntentKeys) -> tuple[str, str]:
 
 
 def archive_notice(keys: IntentKeys) -> Query[str | None]:
-    return optional(Get(*place(keys)), lambda stored: codec.parser(_Notice)(stored).describe(keys.id))
+    return _notice(keys).map(lambda found: found.describe(keys.id) if found and not found.kept else None)
+
+
+def _notice(keys: IntentKeys) -> Query[_Notice | None]:
+    return optional(Get(*place(keys)), codec.parser(_Notice))
+
+
+def subject() -> str:
+    """The id of the intent that is being checked, if any."""
+    return found[0].id if (found := _subject.get()) else ""
 
 
 @contextmanager
-def checking(keys: IntentKeys | None) -> Iterator[None]:
+def checking(keys: IntentKeys | None, purpose: Purpose = "use") -> Iterator[None]:
     """Within this, each read of the intent's partition raises `Archived` once the intent has been."""
-    reset = _subject.set(keys)
+    reset = _subject.set((keys, purpose) if keys else None)
     try:
         yield
     finally:
@@ -79,19 +109,27 @@ async def unless_archived(keys: IntentKeys, reading: Awaitable[T]) -> T | None:
 
 
 def checked(partition: PartitionKeys, query: Query[T]) -> Query[T]:
-    if (keys := _subject.get()) is None or keys.partition is not partition:
+    if (about := _subject.get()) is None or about[0].partition is not partition:
         return query
-    last = archive_notice(keys)
+    keys, purpose = about
+    last = _notice(keys)
 
     def parse(found: Sequence[Any]) -> T:
-        if words := last.parse(found[-1:]):
-            raise Archived(words)
+        if notice := last.parse(found[-1:]):
+            if not notice.kept or (purpose == "follow" and notice.cause.idle):
+                raise Archived(notice.describe(keys.id))
+            if purpose == "change":
+                raise Conflict(notice.describe(keys.id))
         return query.parse(found[:-1])
 
     return Query([*query.reads, *last.reads], parse)
 
 
 def absent(writes: Sequence[Write]) -> list[Guard]:
-    """Guards that hold while no intent that these writes add to has been archived."""
-    places = {tombstone_over(write.key) for write in writes if type(write) in _MAKE_A_KEY}
-    return [Equals(*found, None) for found in places if found]
+    """Guards that hold while no intent that these writes add to has been archived or erased."""
+    return [Equals(*found, None) for found in added_to(writes)]
+
+
+def added_to(writes: Sequence[Write]) -> set[tuple[str, str]]:
+    """Where the tombstones of the intents that these writes add to would be."""
+    return {found for write in writes if type(write) in _MAKE_A_KEY and (found := tombstone_over(write.key))}

@@ -19,13 +19,20 @@ D = TypeVar("D")
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("guards", "readings", "unlogged", "wakeups", "writes")
+    __slots__ = ("guards", "readings", "redacted", "unlogged", "wakeups", "writes")
 
     def __init__(
-        self, guards: Sequence[Guard] = (), writes: Sequence[Write] = (), *, unlogged: bool = False
+        self,
+        guards: Sequence[Guard] = (),
+        writes: Sequence[Write] = (),
+        *,
+        unlogged: bool = False,
+        redacted: bool = False,
     ) -> None:
         # It is not worth restoring, as a lease or a lock is not, and so is kept out of the journal.
         self.unlogged = unlogged
+        # It holds no content, and so may add to an intent that has been erased.
+        self.redacted = redacted
         self.guards = list(guards)
         self.writes = list(writes)
         # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.

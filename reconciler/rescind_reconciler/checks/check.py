@@ -64,7 +64,8 @@ async def check_operation(store: Store, ask: Ask, pacing: Pacing, claim: Claim) 
     with tracing.continuing("examine", parent, intent=keys.id, key=key, effect=effect.name) as span:
         trace = tracing.current() or parent
         question = Question(wire.FORMAT, effect.name, effect.target, case, traceparent=trace, about=about)
-        reply = await ask(keys.tenant, question)
+        # Asked about other arguments than it had, a target would say that it had not happened.
+        reply = None if attempt.erased else await ask(keys.tenant, question)
         span.set_attribute(
             "rescind.finding", type(reply.finding).__name__.lower() if reply and reply.finding else "none"
         )

@@ -1,15 +1,26 @@
 """The folder that archived intents are written to."""
 
 import asyncio
+import contextlib
 import hashlib
+import json
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+import msgspec
+
 from rescind_fence.forensics import export
+from rescind_fence.model.history import Event, EventKind, Source
+from rescind_fence.model.intents import Version
+from rescind_fence.records import redaction
+from rescind_fence.records.ledger import CLEANUP_EPOCH
+from rescind_fence.transactions.tombstones import Erased
+
+_ERASED_EVENT = '{"type":"event","kind":"erased"'
 
 
 def file_for(tenant: str, intent: str, sequence: int) -> str:
@@ -19,7 +30,7 @@ def file_for(tenant: str, intent: str, sequence: int) -> str:
 
 async def write(path: Path, parts: AsyncIterator[str]) -> None:
     """On return it is on disk, and has been read back. Otherwise nothing has been left under its name."""
-    draft = await asyncio.to_thread(_begin, path.parent)
+    draft = await asyncio.to_thread(_begin, path)
     try:
         async for part in parts:
             await asyncio.to_thread(draft.write, part)
@@ -28,16 +39,75 @@ async def write(path: Path, parts: AsyncIterator[str]) -> None:
         await asyncio.to_thread(_discard, draft)
 
 
+def files_of(folder: Path, tenant: str, intents: Sequence[str]) -> dict[str, list[Path]]:
+    """By intent. With the drafts and older exports that a replica may have left when it was killed."""
+    ids, found = {_safe(id): id for id in intents}, {id: list[Path]() for id in intents}
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder / _safe(tenant)) as entries:
+        for entry in entries:
+            if id := ids.get(entry.name.rpartition("-")[0]):
+                found[id].append(Path(entry.path))
+    return found
+
+
+def erase(path: Path, erased: Erased) -> bool:
+    """Rewrite an export without its content. Says whether the file is there, and now has none."""
+    try:
+        if path.suffix == ".tmp":
+            # If it is not abandoned, whoever is writing it tries again.
+            path.unlink()
+            return False
+        with path.open(encoding="ascii", errors="replace") as lines:
+            if any(line.startswith(_ERASED_EVENT) for line in lines):
+                return True
+            lines.seek(0)
+            export.read(lines, until=0)
+            lines.seek(0)
+            draft = _begin(path)
+            try:
+                draft.writelines(map(export.line, _without_content(lines, erased)))
+                _finish(draft, path)
+            finally:
+                _discard(draft)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _without_content(
+    lines: Iterable[str], erased: Erased
+) -> Iterator[export.Header | Version | Event | export.End]:
+    """Of an export that has been checked. A type of line that is not known goes."""
+    version, epoch, last = 0, 0, None
+    for fields in map(json.loads, filter(str.strip, lines)):
+        match fields["type"]:
+            case "rescind.history":
+                yield msgspec.convert(fields, export.Header)
+            case "version":
+                version += 1
+                yield redaction.record(msgspec.convert(fields, Version))
+            case "event":
+                yield (last := redaction.exported_event(msgspec.convert(fields, Event)))
+                epoch = max(epoch, last.epoch if last.epoch < CLEANUP_EPOCH else 0)
+            case "end" if last:
+                where, who = (version, version, epoch, ""), (erased.actor, Source.USER, erased.reason)
+                yield Event(EventKind.ERASED, last.intent, last.sequence + 1, erased.at, *where, *who, "", {})
+                yield export.End(version, fields["events"] + 1)
+
+
 def _safe(name: str) -> str:
     """The digest tells names apart, even where a file system ignores case. The words are for people."""
     words = "-".join(re.findall("[a-z0-9]+", name.lower()))[:40]
     return f"{words}-{hashlib.sha256(name.encode()).hexdigest()[:32]}".lstrip("-")
 
 
-def _begin(folder: Path) -> IO[str]:
+def _begin(path: Path) -> IO[str]:
     # Not its parents: if the archive's volume has gone, files must not pile up in its place.
-    folder.mkdir(exist_ok=True)
-    return tempfile.NamedTemporaryFile("w+", encoding="ascii", dir=folder, suffix=".tmp", delete=False)
+    path.parent.mkdir(exist_ok=True)
+    # Named for its intent, so that an erasure can find it.
+    prefix = path.name.rpartition("-")[0] + "-"
+    return tempfile.NamedTemporaryFile(
+        "w+", encoding="ascii", dir=path.parent, prefix=prefix, suffix=".tmp", delete=False
+    )
 
 
 def _finish(draft: IO[str], path: Path) -> None:

@@ -10,7 +10,7 @@ from rescind_fence.store.store import Store
 from rescind_fence.transactions import one, system, together
 from rescind_fence.transactions.steps import Lifetime
 from rescind_reconciler.claims import Claim, a_few_at_a_time
-from rescind_reconciler.jobs import cleanups, groups, retention, revocations, steering, tasks
+from rescind_reconciler.jobs import cleanups, erasure, groups, retention, revocations, steering, tasks
 from rescind_reconciler.pacing import Pacing
 
 # After each batch a job goes to the back of the queue, so a huge intent holds up no other.
@@ -36,6 +36,7 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "undone": steering.undone,
         "remove": retention.remove,
         "idle": _idle,
+        "erase": erasure.finish,
     }
     due = await steps[claim.job.kind](store, pacing, claim)
     await store.commit(claim.partition, claim.done() if due is None else claim.again(due))

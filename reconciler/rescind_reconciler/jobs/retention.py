@@ -16,7 +16,7 @@ from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, PartitionKeys, tombstones
 from rescind_reconciler.claims import Claim
-from rescind_reconciler.jobs import archive
+from rescind_reconciler.jobs import archive, erasure
 from rescind_reconciler.pacing import Pacing
 
 log = logging.getLogger("rescind.retention")
@@ -35,6 +35,13 @@ class Retention(NamedTuple):
 
 async def retain(store: Store, retention: Retention) -> None:
     """Runs until cancelled."""
+    async with asyncio.TaskGroup() as loops:
+        if retention.folder:
+            loops.create_task(erasure.ArchiveEraser(store, retention.folder).run())
+        await _archive_old_intents(store, retention)
+
+
+async def _archive_old_intents(store: Store, retention: Retention) -> None:
     queue_as(Priority.BACKGROUND, "")
     while True:
         # In an order of its own, so that replicas seldom export the same intent.
@@ -66,6 +73,9 @@ async def retire(store: Store, keys: IntentKeys, retention: Retention) -> bool:
             return True
         if retention.folder and await actions.outdated(store, keys, verdict, file):
             await asyncio.to_thread((retention.folder / file).unlink, missing_ok=True)
+        elif retention.folder:
+            # Another replica has archived it, and it may have been erased before this copy was written.
+            await erasure.erase_files(store, retention.folder, keys, [retention.folder / file])
     return False
 
 

@@ -1,10 +1,13 @@
-"""The client's calls for an administrator: access tokens, and recovery of the store."""
+"""The client's calls for an administrator: access tokens, erasure, and recovery of the store."""
 
+import time
 from collections.abc import Sequence
 
 from rescind._connection.connected import Connected
 from rescind._values import choice, sequence
+from rescind_fence import limits
 from rescind_fence.model import tokens
+from rescind_fence.model.erasure import Erase, Erasure
 from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Ruling
 from rescind_fence.model.tokens import CreateToken, Grant, ListTokens, Principal, RevokeToken, RotateToken
 from rescind_fence.requests import Role
@@ -60,6 +63,20 @@ class AdminCalls(Connected):
     async def revoke_token(self, id: str) -> Principal:
         """Revoke the token whose principal has this id. Every replica refuses it within a second."""
         return await self._call(RevokeToken(id))
+
+    async def erase(self, id: str, *, reason: str, wait: float = 30) -> Erasure:
+        """Erase an ended intent's content for good, and keep its account. It can never be reopened.
+
+        Objectives, reasons, arguments, results and other values then read "[erased]". `reason` is kept.
+        `Conflict` says what is still open, if anything is. `wait` is about the most seconds to wait for the
+        erasure to be `done`. It is returned either way, and goes on by itself. It is safe to repeat.
+        """
+        limits.seconds("wait", wait)
+        give_up = time.monotonic() + wait
+        # Each request waits a moment for it.
+        while not (found := await self._call(Erase(id, reason))).done and time.monotonic() < give_up:
+            pass
+        return found
 
     async def partitions(self) -> list[PartitionStatus]:
         """Show whether each partition of the store agrees with the journal. This needs the root token."""

@@ -1,17 +1,51 @@
-"""The command for a store that may have lost data."""
+"""The commands that erase an intent's content, and that reopen a store that may have lost data."""
 
+import sys
 from typing import Annotated
 
 import typer
 from rich.console import RenderableType
 
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import Json, Reason
+from rescind_controlplane.cli.options import Id, Json, Reason
 from rescind_controlplane.cli.render.output import Exit, show, table, text
 from rescind_fence.errors import Invalid
+from rescind_fence.model.erasure import Erasure
 from rescind_fence.model.recovery import PartitionStatus, Ruling
 
 app = typer.Typer()
+
+
+@app.command(rich_help_panel="Looking back")
+def erase(
+    id: Id,
+    reason: Annotated[str, typer.Option("--reason", "-r", help="Why. It is kept, so name no person.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
+    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for it to be done.")] = 30,
+    as_json: Json = False,
+) -> None:
+    """Erase an ended intent's content for good, and keep its account. It needs an admin's token."""
+    if not yes:
+        if not sys.stdin.isatty():
+            raise Invalid("an erasure cannot be taken back, and there is no terminal to ask at; pass --yes")
+        typer.confirm(f"Erase the content of {id!r}? It cannot be restored or reopened", abort=True, err=True)
+    with connect() as client:
+        found = client.erase(id, reason=reason, wait=wait)
+    show(found, _erasure, as_json=as_json)
+    raise typer.Exit(Exit.OK if found.done else Exit.NEEDS_PERSON if found.journal_until else Exit.UNSETTLED)
+
+
+def _erasure(found: Erasure) -> RenderableType:
+    names = ", ".join(map(repr, (found.intent, *found.continued_in)))
+    if found.journal_until is None:
+        return text(f"The content of {names} is still being erased. Run this again to see when it is done.")
+    said = f"The content of {names} is erased"
+    if found.files_left:
+        said += (
+            f" from Redis, but may still be in the archive, as {', '.join(found.files_left)}. "
+            "Put that in the folder of a replica that has --archive, or delete it"
+        )
+    return text(f"{said}. The journal drops its copy by {found.journal_until:%Y-%m-%d %H:%M:%S} UTC.")
 
 
 @app.command(rich_help_panel="Running Rescind")

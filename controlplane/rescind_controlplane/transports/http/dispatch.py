@@ -24,8 +24,11 @@ from rescind_controlplane.transports.http.endpoints import Endpoint
 from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence import limits, wire
 from rescind_fence.errors import Conflict, Forbidden, RescindError, Unavailable
+from rescind_fence.model.erasure import Erase
 from rescind_fence.model.intents import Intent
+from rescind_fence.model.operations import Resolve
 from rescind_fence.model.receipts import Receipt
+from rescind_fence.records.answers import Reply
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Unverified
@@ -82,14 +85,15 @@ async def _authenticate(backend: Backend, endpoint: Endpoint, request: Request) 
     return HttpContext(backend, request, principal, decoding.expected_version(request, endpoint))
 
 
-async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any]) -> idempotency.Reply:
+async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any]) -> Reply:
     example = "up to 200 ASCII characters with no space"
     if not (given := decoding.header(ctx.http, "Idempotency-Key", decoding.IDEMPOTENCY_KEY, example)):
         return _reply(await endpoint.handler(ctx, **arguments))
     # How long the caller waits is no part of what it asks for.
     asked = {name: value for name, value in arguments.items() if name != "wait"}
     key = idempotency.Key(ctx.backend.store, ctx.principal, given)
-    bind = partial(key.bind, limits.digest(endpoint.name, asked, ctx.expected_version))
+    fingerprint = limits.digest(endpoint.name, asked, ctx.expected_version)
+    bind = partial(key.bind, fingerprint, arguments.get("intent", ""))
     try:
         bound = await resending(bind)
     except Unavailable as error:
@@ -102,7 +106,8 @@ async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any])
     ctx.id, ctx.keep = bound.request, idempotency.LIFETIME
     if bound.reply is None:
         reply = _reply(await endpoint.handler(ctx, **arguments))
-        if not endpoint.recheck:
+        # An erasure's answer moves on. A resolution's is kept by the store, which leaves out erased text.
+        if not (endpoint.recheck or endpoint.request in (Erase, Resolve)):
             await key.keep(bound, reply)
         return reply
     if endpoint.answer is not Receipt:
@@ -140,12 +145,12 @@ class _Stream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-def _reply(answer: Any) -> idempotency.Reply:
+def _reply(answer: Any) -> Reply:
     etag = f'"{answer.version}"' if isinstance(answer, Intent) else None
-    return idempotency.Reply(msgspec.json.encode(answer).decode(), etag)
+    return Reply(msgspec.json.encode(answer).decode(), etag)
 
 
-def _response(endpoint: Endpoint, reply: idempotency.Reply) -> Response:
+def _response(endpoint: Endpoint, reply: Reply) -> Response:
     headers = {"ETag": reply.etag} if reply.etag else None
     return Response(reply.content, endpoint.status, headers, "application/json")
 

@@ -8,12 +8,12 @@ import contextlib
 import secrets
 from http import HTTPStatus
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence.errors import RescindError
 from rescind_fence.model.tokens import Principal
+from rescind_fence.records.answers import Binding, Reply
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import Plan, Txn, codec, optional, system
 from rescind_fence.transactions.steps import Equals, Get, Keep
@@ -23,25 +23,14 @@ LIFETIME = 24 * 3600 * 1000
 _KEEP_SECONDS = 1
 
 
-class Reply(Struct, frozen=True, array_like=True):
-    content: str
-    etag: str | None
-
-
-class Binding(Struct, frozen=True, array_like=True):
-    fingerprint: str
-    request: str
-    reply: Reply | None = None
-
-
 class Key:
     def __init__(self, store: Store, principal: Principal, key: str) -> None:
         self._store, self._tenant = store, principal.tenant
         self._partition = store.intent(principal.tenant, key).partition
         self._name = self._partition.idempotency(principal.tenant, principal.actor, key)
 
-    async def bind(self, fingerprint: str) -> Binding:
-        fresh = Binding(fingerprint, secrets.token_hex(12))
+    async def bind(self, fingerprint: str, intent: str) -> Binding:
+        fresh = Binding(fingerprint, secrets.token_hex(12), intent=intent)
 
         def decide(bound: Binding | None, now: int) -> Plan[Binding]:
             if bound is None:

@@ -1,0 +1,47 @@
+"""Erasing an intent's content, and what is shown in its place."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.requests import ADMINS, Http, Request
+
+# In place of a text or a value; and in place of parameters or arguments. What was empty stays empty.
+ERASED = "[erased]"
+ERASED_FIELDS = {ERASED: ERASED}
+
+
+class Erasure(Struct, frozen=True):
+    """How far the erasure of an intent's content has got."""
+
+    intent: str
+    # Of the request that began it. Its reason is kept.
+    at: datetime
+    actor: str
+    reason: str
+    # The content is out of Redis and the archive, and no restore can bring it back into view.
+    done: bool
+    # The journal drops its last copy by then. None until the content is out of Redis.
+    journal_until: datetime | None = None
+    # Archive files that may still hold it, since no replica has found them in its folder yet.
+    files_left: tuple[str, ...] = ()
+    # The later intents of its conversation, which are erased with it.
+    continued_in: tuple[str, ...] = ()
+
+
+class Erase(Request[Erasure], frozen=True):
+    """Erase an ended intent's content for good, and keep its account. Repeat it until it is `done`."""
+
+    method = "intent.erase"
+    changes = True
+    roles = ADMINS
+    needs_sole_primary = True
+    http = Http("POST /intents/{intent}/erase", "erase", "intents")
+
+    intent: str
+    reason: str
+
+    def check(self) -> None:
+        super().check()
+        limits.statement("the reason", self.reason)

@@ -1,0 +1,175 @@
+"""An ended intent's content can be erased. Its account stays, and so does its fence."""
+
+import asyncio
+
+import pytest
+
+import rescind
+from rescind import ERASED
+from rescind_fence.forensics import export
+from rescind_fence.model.findings import Committed
+from rescind_fence.model.operations import Report
+from rescind_fence.records import operations
+from rescind_fence.store.store import open_store
+from tests.support import personal
+from tests.support.api import problem
+from tests.support.harness import perform, until
+from tests.support.personal import keys_with, mail, pay, reads_with
+
+
+@pytest.fixture
+def marker():
+    return personal.new_marker()
+
+
+@pytest.fixture
+async def admin(world):
+    return await world.connect("admin", actor="dpo")
+
+
+def account(read):
+    receipt = read["receipt"]
+    return {
+        "status": (read["get"]["status"], read["replay"]["status"]),
+        "receipt": [
+            receipt[name] for name in ("outcome", "certain", "settled", "counts", "runs", "cleanups")
+        ],
+        "operations": [
+            [op[name] for name in ("key", "effect", "state", "admitted_at")]
+            for op in read["operations"]["items"]
+        ],
+        "events": [
+            [event[name] for name in ("kind", "sequence", "at", "actor", "epoch")] + sorted(event["details"])
+            for event in read["history"]
+            if event["kind"] != "erased"
+        ],
+    }
+
+
+async def test_content_goes_from_everywhere_and_the_account_stays(world, admin, marker):
+    owner, id, other = world.owner, "order: {881}*é", await world.intent("Another")
+    api, creation = await personal.fill(world, id, marker)
+    await until(lambda: all_lapsed(world, id))
+    before = await personal.everything_read(owner, id)
+    kinds = {key.split(":")[-1 if ":intent:" in key else 2] for key in keys_with(world.deployment, marker)}
+    assert kinds >= {"state", "values", "operations", "history", "news", "answer", "idempotency"}
+
+    erased = await admin.erase(id, reason="request 17")
+    assert keys_with(world.deployment, marker) == []
+    assert await reads_with(owner, id, marker) == []
+    assert (erased.done, erased.actor, (erased.journal_until - erased.at).days) == (True, "dpo", 7)
+    after = await personal.everything_read(owner, id)
+    assert account(after) == account(before)
+    assert export.read(after["export"]).fold.last.kind == "erased"
+    [event] = await world.events(id, "erased")
+    assert (event.actor, event.reason, event.at) == ("dpo", "request 17", erased.at)
+
+    intent, paid = await owner.get(id), await owner.operation(id, "paid")
+    assert (intent.erased_at, intent.objective, intent.parameters) == (erased.at, ERASED, {ERASED: ERASED})
+    assert (paid.arguments, paid.result, paid.detail, paid.undoable) == ({ERASED: ERASED}, ERASED, "", False)
+    assert ((await owner.get(other)).objective, (await owner.get(other)).erased_at) == ("Another", None)
+    assert "erased" in problem(await api.send(creation), 404, "not_found")["detail"]
+    assert await admin.erase(id, reason="again") == erased
+    assert len(await world.events(id, "erased")) == 1
+
+
+async def all_lapsed(world, id):
+    return (
+        await world.events(id, "tasks_dropped")
+        and not await world.owner.inbox(id)
+        and await world.events(id, "lapsed")
+    )
+
+
+async def test_the_fence_holds_and_no_content_gets_back_in(world, admin, marker):
+    owner, agent, id = world.owner, await world.connect(), await world.intent(groups=["g"])
+    async with agent.run(id, version=1) as run:
+        await run.perform(pay("ana"), key="paid")
+    await owner.cancel(id)
+    await admin.erase(id, reason="asked")
+
+    for change in (
+        lambda: owner.reopen(id, expected_version=2, objective=marker),
+        lambda: owner.create(marker, id=id),
+        lambda: owner.constrain(id, marker),
+    ):
+        with pytest.raises(rescind.Conflict, match=r"was erased on .* cannot be changed or reopened"):
+            await change()
+    with pytest.raises(rescind.Revoked, match="cancelled"):
+        await perform(agent, id, pay(marker), "paid")
+    async with agent.run(await world.intent(), version=1) as sender:
+        with pytest.raises(rescind.Conflict, match="erased"):
+            await sender.send("news", marker, intent=id)
+    [undo] = (await owner.undo(id, reason=marker)).operations
+    assert (undo.remedy, undo.detail) == ("by_hand", "its arguments were erased")
+    await owner.resolve(id, "paid", "compensated", reason=marker)
+    assert (await owner.cancel(id, scope="part", reason=marker)).fenced
+    await owner.cancel_group("g")
+    assert [(op.key, op.state) for op in await owner.operations(id)] == [("paid", "compensated")]
+    assert (await owner.get(id)).status == "cancelled"
+    assert keys_with(world.deployment, marker) == []
+
+
+async def test_what_is_open_is_named_and_a_late_report_corrects_the_account(world, admin, marker, cli):
+    owner, agent, id = world.owner, await world.connect(), await world.intent()
+    with pytest.raises((rescind.RescindError, ConnectionError)):
+        await perform(agent, id, mail("ana"), "mail", wait=0)
+    with pytest.raises(rescind.Conflict, match="it has not ended"):
+        await admin.erase(id, reason="asked")
+    await owner.cancel(id)
+    with pytest.raises(rescind.Conflict, match="operations for a person to resolve: 1"):
+        await admin.erase(id, reason="asked")
+    with pytest.raises(rescind.NotFound):
+        await admin.erase("no such", reason="asked")
+    assert (await owner.operation(id, "mail")).arguments == {"to": "ana"}
+    await owner.resolve(id, "mail", "not_committed", reason="not in the outbox")
+
+    assert "pass --yes" in await cli("erase", id, "--reason", "asked", exits=2)
+    assert "The journal drops its copy by" in await cli("erase", id, "--reason", "asked", "--yes")
+    async with open_store(world.deployment.redis.url, watched=True) as store:
+        keys = store.intent(world.tenant, id)
+        ticket = (await store.read(keys.partition, operations.operation(keys, "mail"))).record.deciding.ticket
+    assert await agent._call(Report(id, "", "mail", ticket, Committed(marker))) == "committed"
+    assert (await owner.operation(id, "mail")).result == ERASED
+    assert (await owner.receipt(id)).counts["committed"] == 1
+    assert await world.events(id, "receipt_corrected")
+    assert keys_with(world.deployment, marker) == []
+
+
+async def test_an_idle_conversation_goes_on_in_another_intent_which_a_cancel_reaches(world, admin, marker):
+    owner, chat = world.owner, await world.connect(turns=True)
+    async with chat.turn("chat", marker, idle=1):
+        pass
+    await world.status_becomes("chat", "completed")
+    assert (await admin.erase("chat", reason="asked")).done
+    assert [turn.text for turn in await owner.turns("chat")] == [ERASED]
+
+    async with chat.turn("chat", f"again {marker}"):
+        pass
+    [later] = await owner.turns("chat")
+    assert (later.text, (await owner.get("chat")).objective) == (f"again {marker}", ERASED)
+    with pytest.raises(rescind.Conflict, match="has not ended"):
+        await admin.erase("chat", reason="asked")
+    assert (await owner.cancel("chat", reason=marker)).intent == later.intent
+    assert (await admin.erase("chat", reason="asked")).continued_in == (later.intent,)
+    assert keys_with(world.deployment, marker) == []
+
+
+async def test_a_large_intent_is_erased_in_short_steps_over_http(world, marker):
+    owner, api, id = world.owner, await world.http("admin"), await world.intent()
+    async with (await world.connect()).run(id, version=1) as run:
+        for start in range(0, 150, 30):
+            await asyncio.gather(*(run.perform(pay(marker), key=str(n)) for n in range(start, start + 30)))
+    await owner.complete(id, reason=marker)
+
+    async def done():
+        answer = await api.post(
+            f"/intents/{id}/erase", json={"reason": "asked"}, headers={"Idempotency-Key": "e"}
+        )
+        return answer.json()["done"]
+
+    await until(done)
+    assert keys_with(world.deployment, marker) == []
+    events = await owner.history(id)
+    assert [event.sequence for event in events] == list(range(1, len(events) + 1))
+    assert sum(event.kind == "reported" for event in events) == 150
