@@ -6,6 +6,7 @@ import pytest
 
 import rescind
 from rescind import ERASED
+from rescind_fence.actions import retention
 from rescind_fence.forensics import export
 from rescind_fence.model.findings import Committed
 from rescind_fence.model.operations import Report
@@ -49,10 +50,13 @@ def account(read):
 async def test_content_goes_from_everywhere_and_the_account_stays(world, admin, marker):
     owner, id, other = world.owner, "order: {881}*é", await world.intent("Another")
     api, creation = await personal.fill(world, id, marker)
-    await until(lambda: all_lapsed(world, id))
+    async with open_store(world.deployment.redis.url, watched=True) as store:
+        keys = store.intent(world.tenant, id)
+        # Until the reconciler has nothing to add to its history.
+        await until(lambda: retention.judge(store, keys, store.now(), store.now()))
     before = await personal.everything_read(owner, id)
     kinds = {key.split(":")[-1 if ":intent:" in key else 2] for key in keys_with(world.deployment, marker)}
-    assert kinds >= {"state", "values", "operations", "history", "news", "answer", "idempotency"}
+    assert kinds >= {"state", "values", "operations", "history", "news", "answer", "idempotency", "calls"}
 
     erased = await admin.erase(id, reason="request 17")
     assert keys_with(world.deployment, marker) == []
@@ -66,19 +70,13 @@ async def test_content_goes_from_everywhere_and_the_account_stays(world, admin, 
 
     intent, paid = await owner.get(id), await owner.operation(id, "paid")
     assert (intent.erased_at, intent.objective, intent.parameters) == (erased.at, ERASED, {ERASED: ERASED})
-    assert (paid.arguments, paid.result, paid.detail, paid.undoable) == ({ERASED: ERASED}, ERASED, "", False)
+    assert (paid.arguments, paid.result, paid.detail, paid.undoable) == (None, ERASED, "", False)
+    assert (await owner.diff(id, 1, 2)).relation == (await owner.get(id, version=2)).relation != "identical"
+    assert (await owner.search_operations(value=marker)).unsearched.erased
     assert ((await owner.get(other)).objective, (await owner.get(other)).erased_at) == ("Another", None)
     assert "erased" in problem(await api.send(creation), 404, "not_found")["detail"]
     assert await admin.erase(id, reason="again") == erased
     assert len(await world.events(id, "erased")) == 1
-
-
-async def all_lapsed(world, id):
-    return (
-        await world.events(id, "tasks_dropped")
-        and not await world.owner.inbox(id)
-        and await world.events(id, "lapsed")
-    )
 
 
 async def test_the_fence_holds_and_no_content_gets_back_in(world, admin, marker):

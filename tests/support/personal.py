@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+from urllib.parse import quote
 
 import msgspec
 import redis
@@ -10,14 +11,15 @@ import redis
 import rescind
 from tests.support.harness import refusal, until
 
-READS = "get history receipt operations tasks artifacts ledgers kept budget packet progress replay undo"
+READS = """get history receipt plain_receipt operations tasks artifacts ledgers kept budget packet progress
+    replay undo"""
 
 
 def new_marker():
     return f"personal{secrets.token_hex(6)}"
 
 
-@rescind.effect(reversibility="compensatable")
+@rescind.effect(reversibility="compensatable", sentence="Paid {to}")
 def pay(op, to):
     return {"paid": to}
 
@@ -95,9 +97,20 @@ async def fill(world, id, marker):
     await owner.submit(greet(marker), id, version=2)
     async with agent.run(id, version=2) as run:
         await run.perform(pay(marker), key="later")
+    tools = await world.http("worker")
+    opened = await tools.post(f"/intents/{quote(id, safe='')}/runs", json={"version": 2})
+    path = f"/intents/{quote(id, safe='')}/runs/{opened.json()['run']}"
+    call = {"name": "note", "arguments": {"text": marker}}
+    admitted = (await tools.post(f"{path}/calls", json=call)).json()
+    assert "ticket" in admitted, admitted
+    failed = {"outcome": "raised", "error": {"message": marker}}
+    await tools.post(
+        f"{path}/calls/report", json={name: admitted[name] for name in ("key", "ticket")} | failed
+    )
     await owner.cancel(id, scope="a", reason=marker)
     await owner.cancel(id, reason=marker)
-    await world.receipt_when(id, lambda receipt: receipt.reconciled)
+    assert (await tools.post(f"{path}/calls", json=call)).is_error
+    await tools.post(f"{path}/close", json={"ending": "stopped"})
     with contextlib.suppress(rescind.Revoked):
         await agent.run(id, version=2).__aenter__()
     return api, made.request
@@ -119,6 +132,7 @@ async def everything_read(client, id):
     }
     found["export"] = [line async for line in client.export(id)]
     found["inbox"] = await client.inbox(id, states=list(rescind.RequestState))
+    found["feed"] = await client.events(cursor="oldest", limit=500)
     found["search"] = [op for op in await client.search_operations() if op.intent == id]
     for number in range(1, found["get"].version):
         found[f"version {number}"] = await client.get(id, version=number)

@@ -15,7 +15,7 @@ from rescind._shared import nats_url
 from rescind._shared.nats_client import version_of
 from rescind._shared.nats_connection import FAULTS, NatsConnection
 from rescind_controlplane.doctor.model import Finding
-from rescind_controlplane.journal import jetstream, lease, register, stream
+from rescind_controlplane.journal import erasures, jetstream, lease, register, stream
 from rescind_fence import wire
 from rescind_fence.errors import Forbidden, RescindError
 from rescind_fence.model.tokens import Hello
@@ -89,6 +89,9 @@ async def streams(bus: NatsConnection) -> AsyncIterator[Finding]:
         except FAULTS as error:
             yield _unanswered(check, error)
             return
+    # It is made for the first erasure.
+    with contextlib.suppress(NotFoundError, *FAULTS):
+        yield _copies("erasures", erasures.NAME, await js.stream_info(erasures.NAME))
     with contextlib.suppress(*FAULTS):
         for finding in _storage(await js.account_info()):
             yield finding

@@ -10,7 +10,7 @@ from rescind_fence import scopes
 from rescind_fence.actions import retention
 from rescind_fence.model.intents import Change
 from rescind_fence.model.tokens import Principal
-from rescind_fence.records import answers, checkpoints, intents, recovery, redaction, runs
+from rescind_fence.records import answers, checkpoints, intents, recovery, redaction
 from rescind_fence.records import erasure as records
 from rescind_fence.requests import Role
 from rescind_fence.rules import erasure as rules
@@ -144,11 +144,14 @@ def _may_repeat(key: str) -> bool:
 async def _forget(eraser: Eraser, partition: PartitionKeys, key: str, copies: Copies) -> Write | None:
     _, _, kind, tenant, name, *_ = map(unquote, key.split(":"))
     if kind == "calls":
-        keys = copies.runs_of
-        own = keys is None or (
-            keys.partition is partition and await eraser.read(partition, runs.run(keys, name))
+        if (keys := copies.runs_of) is None:
+            return Delete(key)
+        run = (
+            await eraser.read(partition, queries.text(keys.runs, name))
+            if keys.partition is partition
+            else None
         )
-        return Delete(key) if own else None
+        return Delete(key) if run else None
     if kind in ("intent", "early-stop"):
         return Delete(key) if await copies.is_erased(tenant, name) else None
     stored, lifetime = await eraser.read(partition, together(queries.text(key), one(Lifetime(key), int)))

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.model.intents import Relation, Version
+from rescind_fence.errors import Conflict
+from rescind_fence.model.intents import Intent, Relation, Version
 
 FIELDS = ("objective", "parameters", "constraints", "ceiling", "deadline", "needs", "done_when")
 PARAMETER = "parameters."
@@ -80,6 +81,13 @@ def provenance(before: Version, after: Version) -> dict[str, int]:
 
 
 def between(before: Version, after: Version) -> Difference:
+    if isinstance(after, Intent) and after.erased_at:
+        # They would look alike. How each differed from the one before it was noted at the time.
+        if after.version != before.version + 1 or after.relation is None:
+            raise Conflict(f"intent {after.id!r} was erased, so only a version and the next can be compared")
+        return Difference(
+            before.version, after.version, after.relation, GUIDANCE[after.relation], [], after.scope
+        )
     old, new = parts(before), parts(after)
     changes = [
         PartChange("constraints" if part.startswith(CONSTRAINT) else part, old.get(part), new.get(part))

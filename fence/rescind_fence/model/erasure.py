@@ -7,7 +7,7 @@ from msgspec import Struct
 from rescind_fence import limits
 from rescind_fence.requests import ADMINS, Http, Request
 
-# In place of a text or a value; and in place of parameters or arguments. What was empty stays empty.
+# In place of a text or a value; and in place of parameters or a task's arguments. What was empty stays empty.
 ERASED = "[erased]"
 ERASED_FIELDS = {ERASED: ERASED}
 

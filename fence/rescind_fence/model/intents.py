@@ -306,7 +306,7 @@ class Intent(Version, frozen=True, kw_only=True):
     taken_up: Uptake | None = None
     # In the answer to a change: it is in force, but the journal in NATS could not record it.
     unjournalled: bool = False
-    # When an admin erased its content. Its texts then read "[erased]", and its parameters are gone.
+    # When an admin erased its content. Its texts and its parameters then read "[erased]".
     erased_at: datetime | None = None
 
 

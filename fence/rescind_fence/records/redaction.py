@@ -64,6 +64,8 @@ _NESTED = ("remainder", "turn", "budget")
 _STATES = frozenset({*State, *RequestState, *TaskState, *WaitState})
 # Their reasons are Rescind's own codes, or the admin's account of the erasure.
 _REASON_STAYS = (EventKind.RUN_ENDED, EventKind.RUN_LEARNED, EventKind.CLEANUP_ENDED, EventKind.ERASED)
+# The fields that `history` stores for an event.
+_EVENT_FIELDS = 11
 
 
 def record(found: T) -> T:
@@ -120,14 +122,14 @@ def _adjusted(before: Any, after: Any) -> Any:
 def event(stored: str) -> str:
     """An entry of a history. One that cannot be read keeps its place, and nothing else."""
     try:
-        kind, *where, reason, trace_id, details = codec.parser(_Event)(stored)
+        fields = codec.parser(list[Any])(stored)
     except codec.Unreadable:
+        fields = []
+    if len(fields) < _EVENT_FIELDS or not isinstance(fields[_EVENT_FIELDS - 1], dict):
         return codec.dump((ERASED, 0, 1, 1, 1, "", "", "", "", "", {}))
+    kind, *where, reason, trace_id, details = fields[:_EVENT_FIELDS]
     reason = reason if kind in _REASON_STAYS else reason and ERASED
     return codec.dump((kind, *where, reason, trace_id, _details(details)))
-
-
-_Event = tuple[str, int, int, int, int, str, str, str, str, str, dict[str, Any]]
 
 
 def exported_event(found: Event) -> Event:
@@ -172,9 +174,8 @@ _STATE: dict[str, _Rule] = {
     **dict.fromkeys(("stage", "final", "calls-marked", "skips"), str),
 }
 _VALUES: dict[str, _Rule] = {
-    **dict.fromkeys(
-        ("arguments", "task-arguments", "task-handoff", "cleanup-arguments"), _always(ERASED_FIELDS)
-    ),
+    # An operation's arguments are not here. Their absence is what tells a search or an undo of the erasure.
+    **dict.fromkeys(("task-arguments", "task-handoff", "cleanup-arguments"), _always(ERASED_FIELDS)),
     **dict.fromkeys(("result", "task-result", "artifact-value"), _always(ERASED)),
     "kept": _as(checkpoints.Item),
     "matter": _as(InboxRequest),
