@@ -101,8 +101,7 @@ async def fill(world, id, marker):
     opened = await tools.post(f"/intents/{quote(id, safe='')}/runs", json={"version": 2})
     path = f"/intents/{quote(id, safe='')}/runs/{opened.json()['run']}"
     call = {"name": "note", "arguments": {"text": marker}}
-    admitted = (await tools.post(f"{path}/calls", json=call)).json()
-    assert "ticket" in admitted, admitted
+    admitted = (await tools.post(f"{path}/calls", json=call)).json()["operation"]
     failed = {"outcome": "raised", "error": {"message": marker}}
     await tools.post(
         f"{path}/calls/report", json={name: admitted[name] for name in ("key", "ticket")} | failed
