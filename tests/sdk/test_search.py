@@ -14,6 +14,7 @@ from rescind_fence.records import failed_undos
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import system
 from rescind_reconciler.jobs.retention import Retention, retire
+from tests.api.test_tool_calls import Loop
 from tests.console.situations import ask_approval, leave_in_doubt
 from tests.support.api import ok
 from tests.support.harness import perform, until
@@ -89,6 +90,14 @@ async def test_what_was_done_to_an_order_is_found_in_every_front(world, cli):
             await search(**bad)
 
 
+async def test_a_tool_call_is_found_whatever_its_size(world):
+    loop = await Loop.open(await world.http("worker"), await world.intent())
+    await loop.start("write", arguments={"order": 881, "text": "x" * 100_000})
+    await loop.start("import", arguments={"orders": list(range(20_000))})
+    page = await world.owner.search_operations(value=881)
+    assert ([op.effect for op in page], page.unsearched) == (["write"], Unsearched(abridged=1))
+
+
 async def test_a_search_says_what_it_could_not_look_into(world, store, cli):
     agent = await world.connect()
     for id, call in (("a", refund(881)), ("b", ship(881)), ("erased", refund(881)), ("old", refund(881))):
@@ -109,7 +118,7 @@ async def test_a_search_says_what_it_could_not_look_into(world, store, cli):
     assert (await cli("search", "--value", "882")).splitlines() == [
         "No operations among those that could be searched.",
         "Not searched: 1 operation whose arguments were erased.",
-        "Not searched: archived intents.",
+        "Not searched: any intent that has been archived.",
     ]
 
 
@@ -136,6 +145,7 @@ async def test_a_call_is_bounded_and_a_small_group_costs_what_it_holds(world, st
 
     steps = counting(store)
     assert len(await operation_search.search(store, ctx, SearchOperations(group="small", value="881"))) == 1
+    assert not [step for step in steps if "operation." in repr(getattr(step, "spans", ""))]
     assert not await intent_listing.page(store, ctx, ListIntents(needs_person=True))
     assert not [step for step in steps if ":hay:" in step.key]
 

@@ -82,7 +82,8 @@ async def needs(
 ) -> tuple[Need, ...]:
     """As things stand, most serious first."""
     found: list[Need] = []
-    if NeedKind.FAILED_UNDO in kinds:
+    # Nothing more can be recorded of an erased intent, so nobody could ever take it off the list.
+    if NeedKind.FAILED_UNDO in kinds and not intent.erased_at:
         found += await _failed_undos(store, keys)
     if doubts:
         stored = await store.read(keys.partition, each([operations.operation(keys, key) for key in doubts]))

@@ -21,7 +21,6 @@ from rescind_fence.model.tokens import Principal
 from rescind_fence.records import groups, ledger
 from rescind_fence.records import operations as records
 from rescind_fence.records.ledger import Attempt, Record
-from rescind_fence.requests import Role
 from rescind_fence.rules import argument_search
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, Query, RequestContext, index, one, queries
@@ -158,8 +157,7 @@ class _Scan:
 
     def _may_read(self, attempt: Attempt) -> bool:
         """As for `GetOperation`. Otherwise a token could find out arguments by guessing them."""
-        limited = self._principal.role in (Role.WORKER, Role.GATEWAY)
-        return not limited or self._principal.may_use(attempt.effect.name, attempt.effect.target)
+        return self._principal.may_read(attempt.effect.name, attempt.effect.target)
 
     def _spend(self, text: str) -> None:
         size = len(text) if text.isascii() else len(text.encode())

@@ -26,7 +26,9 @@ def results(page: SearchPage, *, continued: bool) -> RenderableType:
 
 def _row(op: SearchResult) -> tuple[object, ...]:
     matched = text(", ".join(f"{m.path}={intents.compact(m.value)}" for m in op.matches), most=120)
-    state = intents.state_of(op)
+    state = intents.state_of(op) + text(
+        f" (would have been refused: {op.would_refuse})" * bool(op.would_refuse)
+    )
     return intents.moment(op.admitted_at), op.intent, op.key, op.effect, op.target, state, matched
 
 
@@ -38,4 +40,4 @@ def _gaps(page: SearchPage) -> list[str]:
         (left.abridged, "the parts of {} that were too large to store, or were not JSON"),
     )
     gaps = [words.format(f"{n} operation{'s' * (n != 1)}") for n, words in counted if n]
-    return gaps + ["archived intents"] * left.archived
+    return gaps + ["any intent that has been archived"] * left.archived

@@ -176,13 +176,13 @@ async function follow(query, cursor, signal, onPage) {
 function gapsIn({ unsearched }) {
   const counted = Object.entries(GAPS).filter(([name]) => unsearched[name]);
   const gaps = counted.map(([name, words]) => words(count(unsearched[name], "operation")));
-  return unsearched.archived ? [...gaps, "archived intents"] : gaps;
+  return unsearched.archived ? [...gaps, "any intent that has been archived"] : gaps;
 }
 
 function operationRow(op) {
   const { intent, key, effect, target, matches } = op;
   const inbox = `#/inbox?intent=${encodeURIComponent(intent)}&operation=${encodeURIComponent(key)}`;
-  const matched = matches.map((it) => h("div", muted(text(it.path), " = "), value(it.value)));
+  const matched = matches.map((it) => h("div.clamp.two", muted(text(it.path), " = "), value(it.value)));
   return row(
     `${intent}\n${key}`,
     [h("div", text(effect, "who"), " on ", text(target)), h("span.clamp", code(key))],
