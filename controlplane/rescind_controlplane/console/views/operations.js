@@ -146,6 +146,7 @@ export function operations(page, _address) {
 
 const nothingYet = () => ({ items: [], damaged: [], searched: 0, pages: 0, unsearched: {} });
 
+/** @param {Json} found */
 const isSnapshot = ({ searched, pages }) => searched > CHEAP || pages > 1;
 
 /** To the API, a failed call is no state of its own. */
@@ -173,6 +174,7 @@ async function follow(query, cursor, signal, onPage) {
   return all;
 }
 
+/** @param {Json} found */
 function gapsIn({ unsearched }) {
   const counted = Object.entries(GAPS).filter(([name]) => unsearched[name]);
   const gaps = counted.map(([name, words]) => words(count(unsearched[name], "operation")));
