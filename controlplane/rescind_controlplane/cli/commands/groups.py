@@ -3,12 +3,13 @@
 import contextlib
 import sys
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, NoReturn
 
 import typer
 
-from rescind import WHOLE_TENANT, Invalid, Outcome, RescindError, Unavailable
+from rescind import WHOLE_TENANT, Invalid, NotFound, Outcome, RescindError, Unavailable
 from rescind._client.groups import Group
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli.options import Cursor, DryRun, Json, Limit, Reason, Source, Wait, fetch_pages
@@ -144,8 +145,7 @@ def outcomes(
 ) -> None:
     """List each intent's line in the group's receipt."""
     group = _group(name, whole_tenant)
-    with connect() as client:
-        _check_spelling(client, group)
+    with connect() as client, _checking_spelling(client, group, as_json):
         fetch = partial(client.group_outcomes, group, outcome=outcome, notable=notable)
         show(fetch_pages(fetch, limit, cursor), groups.outcomes, as_json=as_json)
 
@@ -158,8 +158,7 @@ def export(
 ) -> None:
     """Print every intent's line in the group's receipt, as CSV for a spreadsheet."""
     group = _group(name, whole_tenant)
-    with connect() as client:
-        _check_spelling(client, group)
+    with connect() as client, _checking_spelling(client, group, as_json):
         sys.stdout.buffer.writelines(line.encode() for line in client.export_group(group))
     sys.stdout.flush()
 
@@ -176,6 +175,18 @@ def _check_spelling(client: Client, group: Group) -> None:
         warn_if_unused(client, group=group)
 
 
+@contextlib.contextmanager
+def _checking_spelling(client: Client, group: Group, as_json: bool) -> Iterator[None]:
+    """An error in JSON is all that goes to standard error, since programs parse it."""
+    try:
+        yield
+    except NotFound:
+        if not as_json:
+            _check_spelling(client, group)
+        raise
+    _check_spelling(client, group)
+
+
 def _preview(client: Client, group: Group, as_json: bool) -> None:
     show(client.preview_group(group), intents.impact, as_json=as_json)
     _check_spelling(client, group)
@@ -187,8 +198,10 @@ def _show(client: Client, group: Group, as_json: bool) -> None:
 
 
 def _receipt(client: Client, group: Group, give_up: float, as_json: bool) -> NoReturn:
-    _check_spelling(client, group)
-    with progress_bar("Counting", client.group(group).intents, quiet=as_json) as advance_to:
+    with (
+        _checking_spelling(client, group, as_json),
+        progress_bar("Counting", client.group(group).intents, quiet=as_json) as advance_to,
+    ):
         while True:
             counted = client.group_receipt(group, progress=advance_to)
             if counted.settled or counted.needs_person or time.monotonic() >= give_up:
