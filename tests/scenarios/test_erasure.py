@@ -50,7 +50,7 @@ def account(read):
 async def test_content_goes_from_everywhere_and_the_account_stays(world, admin, marker):
     owner, id, other = world.owner, "order: {881}*é", await world.intent("Another")
     api, creation = await personal.fill(world, id, marker)
-    async with open_store(world.deployment.redis.url, watched=True) as store:
+    async with open_store(world.deployment.redis.url, watched=True, replicas=0) as store:
         keys = store.intent(world.tenant, id)
         # Until the reconciler has nothing to add to its history.
         await until(lambda: retention.judge(store, keys, store.now(), store.now()))
@@ -124,7 +124,7 @@ async def test_what_is_open_is_named_and_a_late_report_corrects_the_account(worl
 
     assert "pass --yes" in await cli("erase", id, "--reason", "asked", exits=2)
     assert "The journal drops its copy by" in await cli("erase", id, "--reason", "asked", "--yes")
-    async with open_store(world.deployment.redis.url, watched=True) as store:
+    async with open_store(world.deployment.redis.url, watched=True, replicas=0) as store:
         keys = store.intent(world.tenant, id)
         ticket = (await store.read(keys.partition, operations.operation(keys, "mail"))).record.deciding.ticket
     assert await agent._call(Report(id, "", "mail", ticket, Committed(marker))) == "committed"

@@ -99,13 +99,13 @@ class ArchiveEraser:
                 for partition in self._store.partitions:
                     with contextlib.suppress(Unavailable):
                         await self._catch_up(partition)
+                with contextlib.suppress(Unavailable):
+                    await self._erase_those_put_back()
                 complaint = ""
             except Exception as error:
                 if complaint != (complaint := str(error)):
                     log.exception("erasures could not be applied to the archive")
             await asyncio.sleep(until_tick(_POLL))
-            with contextlib.suppress(Unavailable, OSError):
-                await self._erase(await asyncio.to_thread(self._put_back))
 
     async def _catch_up(self, partition: PartitionKeys) -> None:
         while True:
@@ -121,8 +121,11 @@ class ArchiveEraser:
             if len(batch) < _BATCH:
                 return
 
-    def _put_back(self) -> list[tuple[str, str]]:
-        return [self._missing.pop(file) for file in list(self._missing) if (self._folder / file).exists()]
+    async def _erase_those_put_back(self) -> None:
+        files = await asyncio.to_thread(lambda: [f for f in self._missing if (self._folder / f).exists()])
+        await self._erase([self._missing[file] for file in files])
+        for file in files:
+            del self._missing[file]
 
     async def _erase(self, batch: list[tuple[str, str]]) -> None:
         by_tenant = defaultdict(list)
