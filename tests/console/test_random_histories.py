@@ -6,6 +6,7 @@ and again until they agree. The ledger is read through other requests than those
 
 import random
 import re
+from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -21,7 +22,8 @@ READ_PAGE = """() => {
     const words = (selector) =>
         all(selector).filter((it) => it.checkVisibility()).map((it) => it.innerText.replace(/\\s+/g, " "));
     return {
-        id: words("main .about").join(),
+        heading: words("main .heading").join(),
+        notices: words("main .notice").join(),
         status: words("[aria-label=Status]").join(),
         leading: words("main > .heading + *").join(),
         alerts: words("main [role=alert]").join(),
@@ -94,7 +96,11 @@ def about_holds(page, truth):
         if not any(words.startswith(f"Pause{where} by {hold.actor} ") and whose in words for words in shown):
             yield f"it was {hold.describe()}"
     last = intent.last_revocation
-    if last and any(hold.at == last.at for hold in intent.holds) and "may have gone on" in page["receipt"]:
+    if (
+        last
+        and any((hold.at, hold.trace_id) == (last.at, last.trace_id) for hold in intent.holds)
+        and "may have gone on" in page["receipt"]
+    ):
         yield "the latest stop is still in force"
     if page["approvals"] != truth.approvals:
         yield f"{truth.approvals} approvals are open"
@@ -151,16 +157,29 @@ def about_payments(page, truth):
                 yield f"the step of {op.key} made a payment"
 
 
-async def agree(page, history, bank):
+def about_group(page, truth, stopper):
+    """The group has one member, and has just been stopped, by itself or with the tenant."""
+    for hold in (hold for hold in truth.intent.holds if hold.kind == "paused" and hold.group is not None):
+        if f"{hold.group or 'tenant'} is paused by {hold.actor} " not in page["notices"]:
+            yield f"it was {hold.describe()}"
+    if f"was stopped by {stopper} " not in page["notices"] or "Active" in page["heading"]:
+        yield f"{stopper} stopped it"
+    landed = sum(op.state in LANDED and not op.undoes for op in truth.operations)
+    if figure(r"(\d+) operations? took effect", page["headline"]) != landed:
+        yield f"{landed} operations took effect"
+    if truth.paid and "Nothing took effect" in page["receipt"]:
+        yield "the bank took a payment"
+
+
+async def agree(page, history, bank, *checks):
     wrong, claims = [], {}
 
     async def they_do():
         nonlocal wrong, claims
         claims = await page.evaluate(READ_PAGE)
-        if history.id not in claims["id"]:
+        if history.id not in claims["heading"]:
             return False
         truth = await Truth.of(history.world.owner, bank, history.id)
-        checks = about_holds, about_receipt, about_doubt, about_payments
         wrong = [fact for check in checks for fact in check(claims, truth)]
         return not wrong
 
@@ -170,10 +189,10 @@ async def agree(page, history, bank):
         pytest.fail(f"The page does not agree that: {wrong}\nSeed {SEED}: {history.told}\nIt says: {claims}")
 
 
-async def test_an_intents_page_claims_what_the_ledger_and_the_bank_say(world, tabs, bank):
+async def test_the_pages_claim_what_the_ledger_and_the_bank_say(world, tabs, bank):
     shop, page = Shop(bank), await tabs.signed_in(role="admin")
     agent = await world.connect(effects=[shop.charge, shop.wire])
-    people = [await world.connect("admin", actor=name) for name in ("tess", "uma", "vic")]
+    *people, last = [await world.connect("admin", actor=name) for name in ("tess", "uma", "vic", "wes")]
     for number in range(len(CHANGES)):
         rng = random.Random(f"{SEED} {number}")
         history = History(world, agent, shop, people, rng, f"{world.tenant[-8:]}-{number}")
@@ -185,6 +204,9 @@ async def test_an_intents_page_claims_what_the_ledger_and_the_bank_say(world, ta
                     await history.take(*step)
                 if history.id not in page.url:
                     await tabs.go(page, at(history.id))
-                await agree(page, history, bank)
+                await agree(page, history, bank, about_holds, about_receipt, about_doubt, about_payments)
+            await last.cancel_group(rng.choice([history.group, rescind.WHOLE_TENANT]))
+            await tabs.go(page, at(history.group, "groups"))
+            await agree(page, history, bank, partial(about_group, stopper="wes"))
         finally:
             await history.end()

@@ -1,12 +1,9 @@
 """Progress says what is open in the whole intent, and what steps that were set aside had done."""
 
-import asyncio
-
 import pytest
 
 import rescind
 from rescind_fence.model.outstanding import Outstanding
-from tests.support import forked
 from tests.support.harness import perform, until
 
 
@@ -98,11 +95,9 @@ async def test_the_scopes_in_use_are_listed_and_offered_for_one_that_is_mistyped
     with pytest.raises(rescind.Invalid, match="empty segment"):
         await world.owner.scopes(intent, near="trip/")
 
-    async def warning(*arguments):
-        return (await asyncio.to_thread(forked.run, (*arguments, intent), cli.env)).stderr
-
-    offer = f"nothing matches the scope 'gifts ' in '{intent}'. Its work has used 'gifts', "
-    assert offer in await warning("pause", "--dry-run", "--scope", "gifts ")
-    assert offer in await warning("cancel", "--scope", "gifts ")
-    assert not await warning("pause", "--scope", "gifts")
+    offer = f"Nothing matches the scope 'gifts ' in '{intent}'. Its work has used 'gifts', "
+    assert offer in await cli("pause", intent, "--dry-run", "--scope", "gifts ")
+    assert offer in await cli("cancel", intent, "--scope", "gifts ")
+    assert "Nothing matches" not in await cli("pause", intent, "--scope", "gifts")
+    assert (await cli("cancel", intent, "--scope", "gifts ", "--json"))["cause"]["scope_unused"]
     assert [hold.scope for hold in (await world.owner.get(intent)).holds] == ["gfits", "gifts", "gifts "]

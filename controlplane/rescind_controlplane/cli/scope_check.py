@@ -38,4 +38,6 @@ def _warn_if_unused(ctx: typer.Context, scope: str) -> None:
         if scope not in (used := asyncio.run(_used(id, scope))):
             names = ", ".join(map(repr, used[:_OFFERED])) + " and more" * (len(used) > _OFFERED)
             offer = f"Its work has used {names}." if used else "Its work has used no scope."
-            print(f"rescind: nothing matches the scope {scope!r} in {id!r}. {offer}", file=sys.stderr)
+            # Standard output may be for a program.
+            out = sys.stdout if ctx.params.get("as_json") is False else sys.stderr
+            print(f"Nothing matches the scope {scope!r} in {id!r}. {offer}", file=out)
