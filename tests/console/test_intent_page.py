@@ -9,7 +9,7 @@ from playwright.async_api import expect
 import rescind
 from tests.console.situations import leave_in_doubt
 from tests.support.browser import at, button, opened, region
-from tests.support.harness import perform, until
+from tests.support.harness import PATIENCE, perform, until
 
 
 async def test_every_pause_is_shown_and_lifting_one_promises_nothing(world, tabs):
@@ -187,3 +187,22 @@ async def test_the_address_keeps_the_receipt_the_pages_and_the_filter(world, tab
     await expect(writes.locator("tbody tr")).to_have_count(10)
     await expect(page).to_have_url(re.compile(r"\?versions=x&event=x$"))
     await expect(page.locator(".liveness")).to_have_text("Live")
+
+
+async def test_an_open_page_forgets_what_is_erased_and_offers_no_change(world, tabs, board):
+    intent = await world.intent("Refund Ana Costa", parameters={"to": "Costa"})
+    async with (await world.connect()).run(intent, version=1) as run:
+        await run.plan(["refund"])
+        await run.perform(board.effect("pay", undo="unpay")("Costa"), key="refund")
+    await world.owner.cancel(intent, reason="Costa rang", wait=PATIENCE)
+    page = await tabs.signed_in(at(intent))
+    await expect(region(page, "History")).to_contain_text("Costa rang")
+    await (await world.connect("admin")).erase(intent, reason="request 17")
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Objective erased")
+    await expect(region(page, "History")).to_contain_text("Content erased · request 17")
+    await expect(region(page, "Versions")).to_contain_text("Created")
+    await expect(region(page, "Plan")).to_contain_text("has been erased")
+    await expect(page.get_by_role("main")).not_to_contain_text("Costa")
+    await expect(page.locator(".heading button")).to_have_text(["Export"])
+    dialog = await opened(region(page, "Writes so far"), "pay refund")
+    await expect(dialog).to_contain_text(re.compile("Took effect.*ArgumentsErasedResultErased"))
