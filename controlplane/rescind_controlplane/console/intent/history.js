@@ -15,6 +15,7 @@ const ROWS = 12;
 // Details whose values are the control plane's own words. The others may be anyone's.
 const CODES = ["state", "reason_code", "via", "evidence", "outcome"];
 const NAMES = ["effect", "key", "task", "name"];
+const REASON_STAYS = ["run_ended", "run_learned", "cleanup_ended", "erased"];
 const KINDS = {
   cancel_requested: "Stop requested",
   run_learned: "Run learned",
@@ -103,11 +104,16 @@ export class History {
   }
 }
 
-/** @param {History} history */
-export function historyCard(history) {
+/** An event may have been read while its intent's erasure was under way. */
+const withoutContent = (event) =>
+  event.reason && !REASON_STAYS.includes(event.kind) ? { ...event, reason: "[erased]" } : event;
+
+/** @param {IntentModel} model */
+export function historyCard({ history, erased }) {
   if (!history.sequence) return card("History", null, loading());
   const last = history.earlier?.last ?? history.sequence;
   const events = history.shown.filter(({ sequence }) => sequence <= last).slice(-ROWS);
+  const rows = (erased ? events.map(withoutContent) : events).toReversed().map(eventRow);
   const later = history.shown.filter(({ sequence }) => sequence > last).slice(0, ROWS);
   const oldest = events[0]?.sequence ?? history.first;
   const onsubmit = ({ target }) => history.goTo(Number(target.elements.sequence.value));
@@ -117,7 +123,7 @@ export function historyCard(history) {
     "History",
     h("form.jump", { onsubmit }, input("sequence", box)),
     history.error && h("div.body", notice("bad", text(history.error))),
-    table(["#", "UTC", "Event", "By"], events.toReversed().map(eventRow), "events stacked"),
+    table(["#", "UTC", "Event", "By"], rows, "events stacked"),
     h(
       "footer",
       muted(`The latest is #${number(history.sequence)}`),

@@ -49,7 +49,9 @@ export class TurnList {
   async #account(turn) {
     const { get, history } = this.model;
     if (!turn.version) return { ...turn, operations: [] };
-    const before = this.shown?.turns.find(({ id, version }) => id === turn.id && version);
+    // An erasure takes a while, and changes what is otherwise at rest.
+    const earlier = this.model.erased ? [] : this.shown?.turns;
+    const before = earlier?.find(({ id, version }) => id === turn.id && version);
     const limit = this.#limits.get(turn.id) ?? OPERATIONS;
     const keys = new Set(before?.operations.map(({ key }) => key));
     const concerns = (event) => event.new_version === turn.version || keys.has(event.details.key);

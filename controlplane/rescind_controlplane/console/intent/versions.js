@@ -21,7 +21,7 @@ export function differences(changes) {
 
 /** @param {Page} _page @param {IntentModel} model */
 export function versions(_page, model) {
-  // Versions never change, so each is read once while it is on show.
+  // Only an erasure changes a version, so otherwise each is read once while it is on show.
   let known = new Map();
   const pager = new Pager(model.refresh, "versions");
   const listed = () => {
@@ -39,7 +39,8 @@ export function versions(_page, model) {
   model.watch(async () => {
     const authors = [...new Set(Object.values(model.loaded.set_by))].slice(0, AUTHORS);
     const fresh = new Map();
-    for (const n of new Set([...listed(), ...authors])) fresh.set(n, known.get(n) ?? (await read(n)));
+    const kept = model.erased ? new Map() : known;
+    for (const n of new Set([...listed(), ...authors])) fresh.set(n, kept.get(n) ?? (await read(n)));
     known = fresh;
   });
 

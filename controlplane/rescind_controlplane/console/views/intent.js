@@ -83,7 +83,7 @@ export function intent(page, { name: id }) {
           "div.stack",
           writesCard(),
           (!conversation || model.scopes().size > 0 || model.tasks.length > 0) && treeCard(),
-          historyCard(model.history),
+          historyCard(model),
         ),
         h("div.stack", (!conversation || progress?.steps.length > 0) && planCard(model), versionCards()),
       ),
