@@ -16,10 +16,9 @@ function stateBadge({ state, reached, write_state }) {
 }
 
 /** @param {IntentModel} model */
-export function planCard({ progress, loaded, erased }) {
+export function planCard({ progress, loaded }) {
   if (!progress) return card("Plan", null, loading());
-  const none = erased ? "Any plan that it had has been erased." : "No worker has set out a plan.";
-  if (!progress.steps.length) return card("Plan", null, empty(none));
+  if (!progress.steps.length) return card("Plan", null, empty("No worker has set out a plan."));
   const total = progress.steps.length;
   const done = progress.steps.filter(({ state }) => state === "completed").length;
   const outdated = progress.steps.filter(({ reached }) => reached === "completed").length;
