@@ -207,6 +207,23 @@ async def test_a_retry_keeps_its_id_and_says_what_is_true_by_then(world, admin, 
     assert "s3cr3t" not in metrics
 
 
+async def test_a_message_that_was_waiting_has_nothing_that_has_been_erased(world, admin):
+    receiver = await subscribe(world, lambda received: (503, {"retry-after": "3000"}), admin=admin)
+    await admin.test_webhook(receiver.id)
+    intent, worker = await world.intent("Refund Zanzibar"), await world.connect()
+    async with worker.run(intent, version=1) as run:
+        await run.propose("Zanzibar is cheaper", objective="Refund Zanzibar half")
+    await world.owner.cancel(intent, reason="Zanzibar asked")
+    await status_when(admin, receiver, lambda found: found.waiting == 2)
+    assert (await admin.erase(intent, reason="on request")).done
+
+    receiver.answer = lambda received: 200
+    await admin.test_webhook(receiver.id)
+    await receiver.message("proposal.made", objective="[erased]", waiting=False)
+    await receiver.message("receipt.settled", objective="[erased]", certain=True)
+    assert not [received for received in receiver.received if b"Zanzibar" in received.body]
+
+
 async def test_gone_disables_a_webhook_until_a_test_and_it_then_hears_what_it_missed(world, admin):
     receiver = await subscribe(world, lambda received: 410, admin=admin)
     await world.owner.cancel(await world.intent())

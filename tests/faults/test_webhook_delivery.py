@@ -1,6 +1,8 @@
 """Webhooks through a replica's death and a lost feed; and the guard, against servers of the test's own."""
 
+import asyncio
 import ssl
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -79,6 +81,12 @@ async def test_the_checked_address_is_connected_to_and_tls_checks_the_name(monke
 
 
 async def test_an_answer_that_never_ends_is_cut_off(monkeypatch):
-    monkeypatch.setattr(posting, "ATTEMPT_SECONDS", 0.2)
-    async with Receiver(lambda received: b"HTTP/1.1 200 OK\r\nx-slow: ") as receiver:
-        assert (await posting.post(receiver.url, {}, b"{}", guard.LOOPBACK)).error == "no answer within 0.2 s"
+    deadline = asyncio.timeout(None)
+    monkeypatch.setattr(posting, "asyncio", SimpleNamespace(timeout=lambda seconds: deadline))
+
+    def begin_to_answer(received):
+        deadline.reschedule(0)
+        return b"HTTP/1.1 200 OK\r\nx-slow: "
+
+    async with Receiver(begin_to_answer) as receiver:
+        assert (await posting.post(receiver.url, {}, b"{}", guard.LOOPBACK)).error == "no answer within 15 s"

@@ -53,6 +53,9 @@ class Receiver:
 
     async def __aexit__(self, *error):
         self._server.close()
+        # A connection that has just been accepted takes a few turns of the loop to reach its handler.
+        for _ in range(5):
+            await asyncio.sleep(0)
         for handler in self._handlers:
             handler.cancel()
         await asyncio.gather(*self._handlers, return_exceptions=True)
@@ -60,7 +63,9 @@ class Receiver:
     async def _handle(self, reader, writer):
         self._handlers.add(asyncio.current_task())
         ended = asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError
-        with contextlib.closing(writer), contextlib.suppress(*ended):
+        with contextlib.ExitStack() as stack, contextlib.suppress(*ended):
+            # Not `close`, which over TLS may still be under way when the test ends.
+            stack.callback(writer.transport.abort)
             first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
             headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
             body = await reader.readexactly(int(headers.get("content-length", 0)))
