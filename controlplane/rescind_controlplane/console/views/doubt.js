@@ -56,7 +56,7 @@ function doubtCard(page, { key, item, now, open, version, missing }) {
       "div.body",
       h("h3", "Did ", text(op.effect), " take effect at ", text(op.target), "?"),
       facts([
-        ["Objective", version ? objective(version.objective) : "…"],
+        ["Objective", version ? objective(version.erased_at ? "[erased]" : version.objective) : "…"],
         [
           "Operation",
           [code(op.key), `, ${op.reversibility === "unknown" ? "reversibility " : ""}${op.reversibility}`],
