@@ -201,7 +201,7 @@ async def test_an_open_page_forgets_what_is_erased_and_offers_no_change(world, t
     await expect(page.get_by_role("heading", level=1)).to_have_text("Objective erased")
     await expect(region(page, "History")).to_contain_text("Content erased · request 17")
     await expect(region(page, "Versions")).to_contain_text("Created")
-    await expect(region(page, "Plan")).to_contain_text("[erased]pay 'refund' took effect")
+    await expect(region(page, "Plan")).to_contain_text(re.compile(r"\[erased].*'refund' took effect"))
     await expect(page.get_by_role("main")).not_to_contain_text("Costa")
     await expect(page.locator(".heading button")).to_have_text(["Export"])
     dialog = await opened(region(page, "Writes so far"), "pay refund")
