@@ -38,6 +38,7 @@ nav:
       - guides/use-the-command-line.md
       - guides/stop-many-intents.md
       - guides/find-out-what-happened.md
+      - guides/follow-every-event.md
       - guides/call-over-http.md
       - guides/typescript.md
   - Integrations:

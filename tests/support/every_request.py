@@ -119,6 +119,7 @@ def bodies(things):
         "intent.progress": of,
         "intent.packet": of,
         "history.read": of,
+        "feed.read": {"cursor": "oldest", "kinds": ["noted"]},
         "receipt.get": of,
         "operation.list": of,
         "operation.get": of | {"key": "k"},

@@ -75,7 +75,8 @@ def test_the_blocking_classes_have_the_same_names_and_arguments(pair):
 def test_the_public_names_are_these():
     names = """
         Absent AdmissionLimits Ambiguous Approval Archived Artifact ArtifactKind Balance Blocker Call Client
-        Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Explanation Finding
+        Committed Conflict Constraint CursorExpired Decision Difference Effect Event EventKind Evidence
+        Explanation FeedEntry FeedPage Finding
         Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance Impact
         InboxRequest Intent Interpreter Invalid Ledgers Level NextAction NoResult NotCommitted NotFound
         Operation OperationDetail OperationEntry Outcome Packet Page Partial PartitionStatus Patch Pending

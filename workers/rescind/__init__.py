@@ -13,12 +13,22 @@ from rescind._run.run import Run
 from rescind._run.turn import Turn
 from rescind._worker.task_functions import TaskFunction
 from rescind._worker.worker import Worker
-from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import (
+    Archived,
+    Conflict,
+    CursorExpired,
+    Forbidden,
+    Invalid,
+    NotFound,
+    RescindError,
+    Unavailable,
+)
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.model.artifacts import Artifact, ArtifactKind, StateRef, Validity
 from rescind_fence.model.budgets import Balance, Pot
 from rescind_fence.model.checkpoints import Stamped
 from rescind_fence.model.differences import Difference, Guidance
+from rescind_fence.model.feed import FeedEntry, FeedPage
 from rescind_fence.model.findings import Absent, Committed, Finding, Partial, Pending, Unknown
 from rescind_fence.model.groups import GroupFence, GroupStatus
 from rescind_fence.model.history import Event, EventKind, Source
@@ -66,6 +76,7 @@ __all__ = [
     "Committed",
     "Conflict",
     "Constraint",
+    "CursorExpired",
     "Decision",
     "Difference",
     "Effect",
@@ -73,6 +84,8 @@ __all__ = [
     "EventKind",
     "Evidence",
     "Explanation",
+    "FeedEntry",
+    "FeedPage",
     "Finding",
     "Forbidden",
     "Forecast",

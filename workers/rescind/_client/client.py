@@ -61,7 +61,8 @@ class Client(
       `defer`, `resume`, `run`
     - Conversations (`_client/turns.py`): `turn`, `stop_turn`, `turns`
     - Receipts (`_client/receipts.py`): `receipt`, `operations`, `operation`
-    - History (`_client/forensics.py`): `history`, `watch`, `replay`, `explain`, `export`
+    - History (`_client/forensics.py`): `history`, `watch`, `events`, `watch_all`, `replay`, `explain`,
+      `export`
     - Changing course (`_client/steering.py`): `amend`, `preview_amend`, `diff`, `tell`, `complete`, `end`,
       `block`
     - Progress (`_client/progress.py`): `progress`, `packet`, `ledgers`, `artifacts`, `artifact`, `constrain`,

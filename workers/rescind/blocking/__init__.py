@@ -28,6 +28,7 @@ from rescind._run.run import Run as AsyncRun
 from rescind._run.run import open_run
 from rescind._run.turn import Turn as AsyncTurn
 from rescind._run.turn import TurnOpener, TurnProperties
+from rescind_fence.model.feed import NOW, FeedEntry
 from rescind_fence.model.history import Event
 from rescind_fence.model.tokens import Principal
 from rescind_fence.model.turns import IDLE_SECONDS, WhenBusy
@@ -161,6 +162,7 @@ class Client:
     turns = _blocking(AsyncClient.turns)
     receipt = _blocking(AsyncClient.receipt)
     history = _blocking(AsyncClient.history)
+    events = _blocking(AsyncClient.events)
     operations = _blocking(AsyncClient.operations)
     operation = _blocking(AsyncClient.operation)
     resolve = _blocking(AsyncClient.resolve)
@@ -230,6 +232,12 @@ class Client:
         events = self._inner.watch(id, after=after)
         while True:
             yield _wait(self._session, self._portal, events.__anext__)
+
+    def watch_all(self, *, cursor: str = NOW, kinds: Sequence[str] = ()) -> Iterator[FeedEntry]:
+        """Yield each entry of the tenant's feed as it comes, as `rescind.Client.watch_all` does."""
+        entries = self._inner.watch_all(cursor=cursor, kinds=kinds)
+        while True:
+            yield _wait(self._session, self._portal, entries.__anext__)
 
     def export(self, id: str) -> Iterator[str]:
         """Yield the history as JSON Lines, each with its newline. It has every event from before the call."""

@@ -1,20 +1,25 @@
 """Commands that look back, at a live intent or at an export of one."""
 
 import io
+import itertools
 import json
 import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from rescind.blocking import connect
+from rescind.blocking import Client, connect
 from rescind_controlplane.cli.options import Id, Json
-from rescind_controlplane.cli.render import forensics
+from rescind_controlplane.cli.render import feed, forensics
 from rescind_controlplane.cli.render.output import show
+from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.forensics import explanation
 from rescind_fence.forensics import export as exports
 from rescind_fence.forensics import replay as replays
+from rescind_fence.model.feed import NOW, OLDEST, FeedEntry
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Looking back")
@@ -23,6 +28,41 @@ From = Annotated[
     str | None,
     typer.Option("--from", metavar="FILE", help="Read an export instead of connecting; - is standard input."),
 ]
+
+
+@command
+def events(
+    cursor: Annotated[
+        str | None,
+        typer.Option(
+            help="Start after this entry's cursor, or at `now` or `oldest`. "
+            "Default: `now`, or `oldest` with --no-follow."
+        ),
+    ] = None,
+    kinds: Annotated[
+        list[str] | None, typer.Option("--kind", help="Show only events of this kind. May be repeated.")
+    ] = None,
+    follow: Annotated[bool, typer.Option(help="Keep printing new events.")] = True,
+    limit: Annotated[int | None, typer.Option(min=1, max=2**31, help="Exit after so many events.")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each entry as a line of JSON, with its cursor.")
+    ] = False,
+) -> None:
+    """Follow the events of all the tenant's intents and groups."""
+    if cursor is None:
+        cursor = NOW if follow else OLDEST
+    with connect() as client:
+        read = client.watch_all if follow else partial(_so_far, client)
+        for entry in itertools.islice(read(cursor=cursor, kinds=kinds or ()), limit):
+            show(entry, feed.entry, as_json=as_json)
+
+
+def _so_far(client: Client, *, cursor: str, kinds: Sequence[str]) -> Iterator[FeedEntry]:
+    more = True
+    while more:
+        page = client.events(cursor=cursor, kinds=kinds, limit=limits.PAGE_ITEMS)
+        yield from page.items
+        cursor, more = page.cursor, page.more
 
 
 @command
