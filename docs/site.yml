@@ -27,6 +27,7 @@ nav:
       - guides/reuse-work.md
       - guides/avoid-stale-writes.md
       - guides/undo-what-was-done.md
+      - guides/give-a-plain-receipt.md
       - guides/run-tasks-on-workers.md
       - guides/wait-for-an-answer.md
       - guides/finish-an-intent.md

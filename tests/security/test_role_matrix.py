@@ -14,6 +14,7 @@ from tests.support.every_request import NOTHING, SECRET, bodies, code, furnish, 
 MATRIX = {
     "admin owner system reviewer viewer worker gateway": """
         hello intent.get intent.list intent.preview intent.progress intent.packet history.read receipt.get
+        receipt.plain
         operation.list operation.get operation.search group.get group.paused group.preview group.receipt
         group.members turn.list feed.read
         task.get task.list task.count limits.get kept.recall kept.list mail.receive budget.get artifact.get

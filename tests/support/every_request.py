@@ -121,6 +121,7 @@ def bodies(things):
         "history.read": of,
         "feed.read": {"cursor": "oldest", "kinds": ["noted"]},
         "receipt.get": of,
+        "receipt.plain": of,
         "operation.list": of,
         "operation.get": of | {"key": "k"},
         "operation.search": {},

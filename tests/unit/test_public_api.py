@@ -80,6 +80,7 @@ def test_the_public_names_are_these():
         Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance Impact
         InboxRequest Intent Interpreter Invalid Ledgers Level NextAction NoResult NotCommitted NotFound
         Operation OperationDetail OperationEntry Outcome Packet Page Partial PartitionStatus Patch Pending
+        PlainReceipt
         Policy Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
         Remedy Replay RequestState RescindError Resource ResultLost Reversibility Revocation Revoked Role Run
         Source Stamped State StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction

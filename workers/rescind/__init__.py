@@ -45,6 +45,7 @@ from rescind_fence.model.operations import (
 )
 from rescind_fence.model.packets import Packet, Progress
 from rescind_fence.model.patches import Patch
+from rescind_fence.model.plain_receipts import PlainReceipt
 from rescind_fence.model.policy import Policy, Rehearsal
 from rescind_fence.model.receipts import GroupReceipt, Impact, Outcome, Receipt
 from rescind_fence.model.recovery import PartitionStatus
@@ -117,6 +118,7 @@ __all__ = [
     "PartitionStatus",
     "Patch",
     "Pending",
+    "PlainReceipt",
     "Policy",
     "Pot",
     "Principal",

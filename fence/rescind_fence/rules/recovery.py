@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.recovery import Redeclare, Ruling
-from rescind_fence.records import fences, history, intents, ledger, operations, shared_names
+from rescind_fence.records import fences, history, intents, ledger, operations, plain_receipts, shared_names
 from rescind_fence.records import recovery as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.runs import Run, binding
@@ -162,6 +162,7 @@ def redeclare(
     txn.require(intents.unchanged(keys, found.head))
     txn.write(*shared_names.add(keys, admit))
     txn.write(Put(keys.values, operations.arguments_field(admit.key, attempts[0]), gate.arguments))
+    txn.write(*plain_receipts.save_sentence(keys, admit, gate.fingerprint))
     details: dict[str, Any] = runs.named(authority) | {"key": admit.key, "effect": admit.effect.name}
     details |= {"redeclared": True, "target": admit.effect.target, "arguments": gate.fingerprint}
     for attempt in attempts:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 
+from rescind._client.receipts import sentence_of
 from rescind._connection.connected import Call, Connected, read_history
 from rescind_fence import limits
 from rescind_fence.errors import Invalid, Unavailable
@@ -80,7 +81,7 @@ class HistoryCalls(Connected):
         limits.name("key", key)
         fold = await _fold(self._call, id, None)
         versions = {n: await _version(self._call, id, n) for n in explanation.versions_needed(fold, key)}
-        return explanation.explain(fold, key, versions)
+        return explanation.explain(fold, key, versions, await sentence_of(self._call, fold, key))
 
     async def export(self, id: str) -> AsyncIterator[str]:
         """Yield the history as JSON Lines, each with its newline. It has every event from before the call."""

@@ -161,6 +161,7 @@ class Client:
     stop_turn = _blocking(AsyncClient.stop_turn)
     turns = _blocking(AsyncClient.turns)
     receipt = _blocking(AsyncClient.receipt)
+    plain_receipt = _blocking(AsyncClient.plain_receipt)
     history = _blocking(AsyncClient.history)
     events = _blocking(AsyncClient.events)
     operations = _blocking(AsyncClient.operations)
