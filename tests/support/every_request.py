@@ -91,7 +91,10 @@ async def furnish(world, line, token):
     for method in ("kept.save", "mail.send", "artifact.keep"):
         await make(method, value=SECRET)
     await make("note.write", entry={"entry": "constrain", "text": SECRET, "until": None, "withholds": []})
-    await make("turn.start", text=SECRET)
+    # A turn that is not opened is soon lost.
+    turn = await make("turn.start", text=SECRET)
+    opening = bodies(things)["run.open"] | {"intent": turn["intent"], "version": turn["version"]}
+    assert (await make("turn.open", bodies(things)["turn.start"]["run"], opening=opening))["authority"]
     await make("intent.cancel", change={"intent": INTENT, "scope": "aside", "reason": SECRET})
     # Separate jobs settle the cancel and close the proposal. After both, nothing changes by itself.
     await until(lambda: world.events(INTENT, "reconciliation_finished"))
