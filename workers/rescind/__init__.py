@@ -33,8 +33,10 @@ from rescind_fence.model.findings import Absent, Committed, Finding, Partial, Pe
 from rescind_fence.model.groups import GroupFence, GroupStatus
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.model.inbox import Approval, InboxRequest, Proposal, Question, RequestState
+from rescind_fence.model.intent_reads import ListedIntent, Need, NeedKind
 from rescind_fence.model.intents import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
 from rescind_fence.model.notes import Constraint, Resource, StepState, WaitState
+from rescind_fence.model.operation_search import ArgumentMatch, SearchPage, SearchResult, Unsearched
 from rescind_fence.model.operations import (
     Evidence,
     FoundOperation,
@@ -68,6 +70,7 @@ __all__ = [
     "Ambiguous",
     "Approval",
     "Archived",
+    "ArgumentMatch",
     "Artifact",
     "ArtifactKind",
     "Balance",
@@ -104,6 +107,9 @@ __all__ = [
     "Invalid",
     "Ledgers",
     "Level",
+    "ListedIntent",
+    "Need",
+    "NeedKind",
     "NextAction",
     "NoResult",
     "NotCommitted",
@@ -142,6 +148,8 @@ __all__ = [
     "Revoked",
     "Role",
     "Run",
+    "SearchPage",
+    "SearchResult",
     "Source",
     "Stamped",
     "State",
@@ -162,6 +170,7 @@ __all__ = [
     "Unavailable",
     "UndoReport",
     "Unknown",
+    "Unsearched",
     "Validity",
     "WaitState",
     "WhenBusy",
