@@ -40,6 +40,7 @@ nav:
       - guides/stop-many-intents.md
       - guides/find-out-what-happened.md
       - guides/follow-every-event.md
+      - guides/erase-personal-data.md
       - guides/call-over-http.md
       - guides/typescript.md
   - Integrations:

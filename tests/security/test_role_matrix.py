@@ -38,7 +38,7 @@ MATRIX = {
         run.unfenced call.identify turn.start turn.open turn.briefing""",
     "admin": """
         limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate
-        token.revoke token.declare_set""",
+        token.revoke token.declare_set intent.erase""",
     "root": "store.partitions store.recover",
 }
 MAY = {method: roles.split() for roles, methods in MATRIX.items() for method in methods.split()}

@@ -202,6 +202,7 @@ def bodies(things):
         "note.write": of | {"scope": "", "entry": constraint},
         "policy.apply": {"text": "rules: []"},
         "intent.undo": of,
+        "intent.erase": of | {"reason": "x"},
         "store.recover": {"ruling": "nothing_lost", "reason": "x"},
         "token.create": {"digest": secrets.token_hex(32), "actor": "x", "role": "viewer"}
         | {"tenant": things["tenant"]},

@@ -75,13 +75,13 @@ def test_the_blocking_classes_have_the_same_names_and_arguments(pair):
 def test_the_public_names_are_these():
     names = """
         Absent AdmissionLimits Ambiguous Approval Archived ArgumentMatch Artifact ArtifactKind Balance Blocker
-        Call Client Committed Conflict Constraint CursorExpired Decision Difference Effect Event EventKind
-        Evidence Explanation FeedEntry FeedPage Finding Forbidden Forecast FoundOperation GaveUp Grant
-        GroupFence GroupReceipt GroupStatus Guidance Impact InboxRequest Intent Interpreter Invalid Ledgers
-        Level ListedIntent Need NeedKind NextAction NoResult NotCommitted NotFound Operation OperationDetail
-        OperationEntry Outcome Packet Page Partial PartitionStatus Patch Pending PlainReceipt Policy Pot
-        Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation Remedy
-        Replay RequestState RescindError Resource ResultLost Reversibility Revocation Revoked Role Run
+        Call Client Committed Conflict Constraint CursorExpired Decision Difference ERASED Effect Erasure
+        Event EventKind Evidence Explanation FeedEntry FeedPage Finding Forbidden Forecast FoundOperation
+        GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance Impact InboxRequest Intent Interpreter
+        Invalid Ledgers Level ListedIntent Need NeedKind NextAction NoResult NotCommitted NotFound Operation
+        OperationDetail OperationEntry Outcome Packet Page Partial PartitionStatus Patch Pending PlainReceipt
+        Policy Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
+        Remedy Replay RequestState RescindError Resource ResultLost Reversibility Revocation Revoked Role Run
         SearchPage SearchResult Source Stamped State StateRef Status Step StepState StopKind Task TaskCall
         TaskCounts TaskFunction TaskState Token Turn TurnEntry TurnState Unavailable UndoReport Unknown
         Unsearched Validity WHOLE_TENANT WaitState WhenBusy Worker blocking connect effect

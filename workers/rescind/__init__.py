@@ -28,6 +28,7 @@ from rescind_fence.model.artifacts import Artifact, ArtifactKind, StateRef, Vali
 from rescind_fence.model.budgets import Balance, Pot
 from rescind_fence.model.checkpoints import Stamped
 from rescind_fence.model.differences import Difference, Guidance
+from rescind_fence.model.erasure import ERASED, Erasure
 from rescind_fence.model.feed import FeedEntry, FeedPage
 from rescind_fence.model.findings import Absent, Committed, Finding, Partial, Pending, Unknown
 from rescind_fence.model.groups import GroupFence, GroupStatus
@@ -64,6 +65,7 @@ from rescind_fence.wire import Page
 __version__ = "0.1.0"
 
 __all__ = [
+    "ERASED",
     "WHOLE_TENANT",
     "Absent",
     "AdmissionLimits",
@@ -84,6 +86,7 @@ __all__ = [
     "Decision",
     "Difference",
     "Effect",
+    "Erasure",
     "Event",
     "EventKind",
     "Evidence",

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 
 from rescind_fence import errors, limits
+from rescind_fence.store import late_writes
 from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Command, When
@@ -132,12 +133,27 @@ class Store:
         return places is not None
 
     async def _apply(
-        self, partition: PartitionKeys, txn: Txn, deadline: int, essential: bool, when: When = "verified"
+        self,
+        partition: PartitionKeys,
+        txn: Txn,
+        deadline: int,
+        essential: bool,
+        when: When = "verified",
+        *,
+        look: bool = True,
     ) -> list[int] | None:
+        """With `look`, a refusal costs a read, to see whether an erasure is its cause."""
         logged = bool(txn.writes) and not txn.unlogged
-        guards = txn.guards + tombstones.absent(txn.writes) if logged else txn.guards
+        guards = txn.guards + tombstones.absent(txn.writes) if logged and not txn.redacted else txn.guards
         command = Command(deadline, (), guards, txn.writes, logged, when, pointers.of(txn.writes))
         places = await self._send(partition, command, essential)
+        if (
+            places is None
+            and logged
+            and look
+            and await late_writes.redact(txn, lambda query: self.read(partition, query, "either"))
+        ):
+            return await self._apply(partition, txn, deadline, essential, when)
         if logged and places is not None:
             self.on_logged(partition)
         return places
@@ -187,7 +203,7 @@ class Store:
                         plan.txn.require(Equals(answer_key, None, None))
                     if plan.remember:
                         plan.txn.write(ctx.remember(partition, plan.answer, self.now()))
-                    places = await self._apply(partition, plan.txn, ctx.deadline, essential)
+                    places = await self._apply(partition, plan.txn, ctx.deadline, essential, look=tries > 1)
                     if places is None and plan is not guess:
                         contender.lose(plan.txn)
             if plan.txn is not None and places is not None:

@@ -223,6 +223,7 @@ class Client:
     explain = _blocking(AsyncClient.explain)
     create_token = _blocking(AsyncClient.create_token)
     partitions = _blocking(AsyncClient.partitions)
+    erase = _blocking(AsyncClient.erase)
     recover = _blocking(AsyncClient.recover)
     list_tokens = _blocking(AsyncClient.list_tokens)
     rotate_token = _blocking(AsyncClient.rotate_token)
