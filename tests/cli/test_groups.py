@@ -38,12 +38,15 @@ async def test_a_misspelt_name_is_accepted_and_said_to_match_nothing(cli, world)
         assert ended.returncode == exits, ended.stderr
         return ended.stderr
 
-    paused, cancelled, right = await asyncio.gather(
+    held, paused, cancelled, right = await asyncio.gather(
+        warned(0, "hold", "--label", "gpu"),
         warned(0, "group", "pause", "checkout "),
         warned(3, "group", "cancel", "chekout", "--wait", "0"),
         warned(0, "group", "get", "checkout"),
     )
     assert "'checkout '. That name starts or ends with a space. Did you mean 'checkout'?" in paused
     assert "No intent is in the group 'chekout'. Did you mean 'checkout'?" in cancelled
+    assert "No run of the last day is on record with the label 'gpu'" in held
     assert right == ""
+    assert (await cli("group", "receipt", "nowhere", "--json", exits=3))["error"] == "not_found"
     assert (await world.owner.create("Later", groups=["checkout "])).status == "paused"

@@ -235,13 +235,16 @@ async def test_a_failed_write_removes_nothing(world, store, tmp_path):
     assert (list(tmp_path.glob("*/*")), (await world.owner.get(id)).status) == ([in_the_way], "cancelled")
 
 
-async def test_a_group_receipt_owns_up_to_archived_members(world, store):
+@pytest.mark.parametrize("stops", [["g"], [rescind.WHOLE_TENANT], [rescind.WHOLE_TENANT, "g"]])
+async def test_a_group_receipt_owns_up_to_archived_members(world, store, stops):
     paid, _ = [await world.intent(groups=["g"]) for _ in range(2)]
     await perform(await world.connect(), paid, story.pay(1), "pay")
-    await world.owner.cancel_group("g")
+    for group in stops:
+        await world.owner.cancel_group(group)
     await retired(world, store, paid)
     receipt = await world.owner.group_receipt("g")
-    assert (receipt.archived, receipt.certain, sum(receipt.outcomes.values())) == (1, False, 1)
+    assert (receipt.archived, receipt.certain) == (1, False)
+    assert sum(receipt.outcomes.values()) + receipt.already_ended == 1
     assert receipt.summary.startswith("This leaves out what was done in 1 intent since archived.")
     assert "Nothing took effect" not in receipt.summary
 

@@ -16,7 +16,7 @@ MATRIX = {
         hello intent.get intent.list intent.preview intent.progress intent.packet history.read receipt.get
         receipt.plain
         operation.list operation.get operation.search group.get group.paused group.preview group.receipt
-        group.members turn.list feed.read
+        group.members group.outcomes group.list group.check_name turn.list feed.read
         task.get task.list task.count limits.get kept.recall kept.list mail.receive budget.get artifact.get
         artifact.list inbox.get inbox.list policy.get note.read""",
     "admin owner system reviewer worker": "proposal.make",

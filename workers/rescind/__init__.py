@@ -31,7 +31,7 @@ from rescind_fence.model.differences import Difference, Guidance
 from rescind_fence.model.erasure import ERASED, Erasure
 from rescind_fence.model.feed import FeedEntry, FeedPage
 from rescind_fence.model.findings import Absent, Committed, Finding, Partial, Pending, Unknown
-from rescind_fence.model.groups import GroupFence, GroupStatus
+from rescind_fence.model.groups import GroupEntry, GroupFence, GroupStatus, NameCheck
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.model.inbox import Approval, InboxRequest, Proposal, Question, RequestState
 from rescind_fence.model.intent_reads import ListedIntent, Need, NeedKind
@@ -50,7 +50,7 @@ from rescind_fence.model.packets import Packet, Progress
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.plain_receipts import PlainReceipt
 from rescind_fence.model.policy import Policy, Rehearsal
-from rescind_fence.model.receipts import GroupReceipt, Impact, Outcome, Receipt
+from rescind_fence.model.receipts import GroupReceipt, Impact, MemberOutcome, Outcome, Receipt
 from rescind_fence.model.recovery import PartitionStatus
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
 from rescind_fence.model.runs import TaskCall
@@ -99,6 +99,7 @@ __all__ = [
     "FoundOperation",
     "GaveUp",
     "Grant",
+    "GroupEntry",
     "GroupFence",
     "GroupReceipt",
     "GroupStatus",
@@ -111,6 +112,8 @@ __all__ = [
     "Ledgers",
     "Level",
     "ListedIntent",
+    "MemberOutcome",
+    "NameCheck",
     "Need",
     "NeedKind",
     "NextAction",

@@ -22,7 +22,7 @@ from rescind_fence.model.erasure import Erase, Erasure
 from rescind_fence.model.groups import ChangeGroup
 from rescind_fence.model.operations import Admit
 from rescind_fence.model.policy import ApplyPolicy
-from rescind_fence.model.receipts import GetReceipt, ReadGroupReceipt
+from rescind_fence.model.receipts import GetReceipt, ListOutcomes, ReadGroupReceipt
 from rescind_fence.model.tokens import DeclareToken, DeclareTokenSet, RevokeToken
 from rescind_fence.requests import Priority, Request
 from rescind_fence.store.connection import REPLACED
@@ -81,7 +81,8 @@ class Journal:
             return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
         if isinstance(request, Erase):
             return await self._sole.on_one_primary(partial(self._erasure, ctx, act))
-        confirmed = self._receipt if isinstance(request, GetReceipt | ReadGroupReceipt) else self._no_stop
+        shows_stop = isinstance(request, GetReceipt | ReadGroupReceipt | ListOutcomes)
+        confirmed = self._receipt if shows_stop else self._no_stop
         return await self._sole.on_one_primary(partial(confirmed, act))
 
     async def _no_stop(self, act: Act[T]) -> T:

@@ -60,7 +60,8 @@ async def group_receipt(
     members, cursor = await _members(store, tenant, group, request.cursor)
     found, damaged = await _read_each(members, lambda keys: _account(store, keys, stop))
     # Last of all, so that a member that is archived between two pages is not missed.
-    archived = await _archived(store, tenant, group, own) if cursor is None else 0
+    gone = partial(groups.archived, tenant=tenant, group=group, stops=(own or stop, stop))
+    archived = sum(await store.read_all(gone)) if cursor is None else 0
     covered = [account for account in found if isinstance(account, Account)]
     ours = group, stop.group
     accounts = [account for account in covered if account.cause.group in ours or account.eventful]
@@ -127,13 +128,6 @@ async def _stops(
     if first:
         await asyncio.gather(*(actions.enforce(store, tenant, fence) for fence in found if fence))
     return latest_stop(found[0]), stop
-
-
-async def _archived(store: Store, tenant: str, group: str, own: Revocation | None) -> int:
-    generation = own.generation if own else 0
-    return sum(
-        await store.read_all(partial(groups.archived, tenant=tenant, group=group, generation=generation))
-    )
 
 
 async def _read_each(

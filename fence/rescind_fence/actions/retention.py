@@ -21,6 +21,7 @@ from rescind_fence.records import (
 )
 from rescind_fence.records import retention as records
 from rescind_fence.rules import retention as rules
+from rescind_fence.rules.groups import Account
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, PartitionKeys, Query, build, each, index, queries, together
 from rescind_fence.transactions.jobs import Job, Kind
@@ -71,8 +72,9 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
     [last], tally, causes = await store.read(keys.partition, query)
     if timestamps.from_date(last.at) >= quiet_since or await _has_jobs(store, keys):
         return None
+    eventful = Account(keys.id, ending, tally, found.state.fences).eventful
     stopped = zip(joined, causes, strict=True)
-    counted_in = {m.group for m, cause in stopped if cause and (cause.group == m.group or tally.incomplete)}
+    counted_in = {m.group for m, cause in stopped if cause and (cause.group == m.group or eventful)}
     return rules.Verdict(found, ending, tally, counted_in, erased)
 
 

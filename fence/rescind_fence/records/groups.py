@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rescind_fence import limits, timestamps
-from rescind_fence.model.groups import GroupEvent, GroupFence
+from rescind_fence.model.groups import TENANT, GroupEvent, GroupFence
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import task_queues
 from rescind_fence.records.fences import Fence
@@ -215,19 +215,28 @@ def join(keys: IntentKeys, joined: Sequence[Membership]) -> list[steps.Write]:
     ]
 
 
-def leave(keys: IntentKeys, membership: Membership, *, counted: bool) -> list[steps.Write]:
-    """For an intent that is archived. One that was `counted` in the group's receipt is missed there."""
-    entry, field = index.join("member", membership.group, keys.id), _archived(*membership[:2])
-    left = steps.Remove(keys.partition.intents(keys.tenant), entry)
-    return [left, steps.Increment(keys.groups, field, 1)] if counted else [left]
+def leave(keys: IntentKeys, joined: Sequence[Membership], counted_in: set[str]) -> list[steps.Write]:
+    """For an intent that is archived. Each receipt that counted it is to say that it is missing."""
+    listing, counted = (
+        keys.partition.intents(keys.tenant),
+        {m.group: m for m in joined if m.group in counted_in},
+    )
+    writes: list[steps.Write] = []
+    for group in (membership.group for membership in joined):
+        writes.append(steps.Remove(listing, index.join("member", group, keys.id)))
+        if under := counted.get(group) or counted.get(TENANT):
+            writes.append(steps.Increment(keys.groups, _archived(group, under.group, under.generation), 1))
+    return writes
 
 
-def archived(partition: PartitionKeys, tenant: str, group: str, generation: int) -> Query[int]:
-    return one(steps.Get(partition.groups(tenant), _archived(group, generation)), int)
+def archived(partition: PartitionKeys, tenant: str, group: str, stops: Iterable[Revocation]) -> Query[int]:
+    """The group's members that were archived after these stops, which are its own or the tenant's."""
+    fields = {_archived(group, stop.group, stop.generation) for stop in stops}
+    return each([one(steps.Get(partition.groups(tenant), field), int) for field in fields]).map(sum)
 
 
-def _archived(group: str, generation: int) -> str:
-    return f"{_ARCHIVED}{generation}\0{group}"
+def _archived(group: str, stopped: str | None, generation: int) -> str:
+    return f"{_ARCHIVED}{generation}\0{group}" + ("" if stopped == group else "\0tenant")
 
 
 def apply_stop(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:

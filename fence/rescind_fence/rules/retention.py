@@ -96,8 +96,7 @@ def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
             keys.partition.jobs, timestamps.from_date(marker.at), Rank.COLLECT
         ),
     )
-    for membership in joined:
-        txn.write(*groups.leave(keys, membership, counted=membership.group in verdict.counted_in))
+    txn.write(*groups.leave(keys, joined, verdict.counted_in))
     return txn
 
 

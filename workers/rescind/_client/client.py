@@ -73,7 +73,8 @@ class Client(
     - Tasks and budgets (`_client/tasks.py`): `submit`, `submit_many`, `adopt`, `task`, `tasks`,
       `count_tasks`, `result`, `kept`, `budget`, `set_budget`, `limits`, `set_limits`
     - Many intents at once (`_client/groups.py`): `cancel_group`, `pause_group`, `resume_group`, `hold`,
-      `release`, `holds`, `group`, `preview`, `preview_group`, `group_members`, `group_receipt`
+      `release`, `holds`, `group`, `preview`, `preview_group`, `group_members`, `group_receipt`,
+      `group_outcomes`, `export_group`, `list_groups`, `check_name`
     - Searching (`_client/search.py`): `search_operations`
     - Administration (`_client/admin.py`): `principal`, `create_token`, `list_tokens`, `rotate_token`,
       `revoke_token`, `partitions`, `recover`

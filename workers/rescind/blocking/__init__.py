@@ -18,6 +18,7 @@ from anyio.from_thread import BlockingPortal
 from rescind._cancellation.activities import Ended, unwrap
 from rescind._client.client import Client as AsyncClient
 from rescind._client.client import connect as connect_async
+from rescind._client.groups import Group
 from rescind._connection.session import Session
 from rescind._effects.dependencies import Step
 from rescind._effects.effect import Effect
@@ -173,6 +174,9 @@ class Client:
     group = _blocking(AsyncClient.group)
     group_receipt = _blocking(AsyncClient.group_receipt)
     preview = _blocking(AsyncClient.preview)
+    group_outcomes = _blocking(AsyncClient.group_outcomes)
+    list_groups = _blocking(AsyncClient.list_groups)
+    check_name = _blocking(AsyncClient.check_name)
     group_members = _blocking(AsyncClient.group_members)
     preview_group = _blocking(AsyncClient.preview_group)
     hold = _blocking(AsyncClient.hold)
@@ -244,6 +248,12 @@ class Client:
     def export(self, id: str) -> Iterator[str]:
         """Yield the history as JSON Lines, each with its newline. It has every event from before the call."""
         lines = self._inner.export(id)
+        while line := _wait(self._session, self._portal, lambda: anext(lines, "")):
+            yield line
+
+    def export_group(self, group: Group) -> Iterator[str]:
+        """Yield every intent's line in a group's receipt as CSV, each with its line ending."""
+        lines = self._inner.export_group(group)
         while line := _wait(self._session, self._portal, lambda: anext(lines, "")):
             yield line
 

@@ -7,6 +7,7 @@ import typer
 
 from rescind import Page, State
 from rescind.blocking import connect
+from rescind_controlplane.cli.commands.groups import warn_if_unused
 from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, parse_time
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render import search as search_views
@@ -26,7 +27,8 @@ def hold(effect: Effect = None, label: Label = None, reason: Reason = "", as_jso
     """Block new operations of an effect, or from workers with a label. Their runs wait for a release."""
     with connect() as client:
         held = client.hold(effect=effect, label=label, reason=reason)
-    show(held, lambda fence: intents.holds(Page([fence])), as_json=as_json)
+        show(held, lambda fence: intents.holds(Page([fence])), as_json=as_json)
+        warn_if_unused(client, effect=effect, label=label)
 
 
 @command
