@@ -33,6 +33,7 @@ nav:
       - guides/finish-an-intent.md
       - guides/observe-before-you-enforce.md
       - guides/require-approval.md
+      - guides/get-notified.md
       - guides/limit-spending.md
       - guides/keep-credentials-from-workers.md
       - guides/use-the-console.md
@@ -73,6 +74,7 @@ nav:
       - reference/sdk.md
       - reference/refusals.md
       - reference/events.md
+      - reference/webhooks.md
       - reference/limits.md
       - reference/subprocesses.md
       - reference/testing.md

@@ -45,8 +45,9 @@ async def test_schemathesis_finds_nothing(world, board, tmp_path, phases):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{world.deployment.http}/openapi.json"]
     command += ["--checks", "all", "--phases", phases, "--max-examples", "15", "--seed", "1", "--no-color"]
     # A stream has no end for it to wait for. `test_api.py` covers it.
-    command += ["--exclude-operation-id-regex", "^watch", "--suppress-health-check", "all"]
+    # Streams never end, and a made-up webhook would be sent to.
+    command += ["--exclude-operation-id-regex", "^watch|^add_webhook", "--suppress-health-check", "all"]
     ended = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout.partition("WARNINGS")[0][-12_000:] + ended.stderr
     operations = sum(map(len, openapi.document()["paths"].values()))
-    assert f"Tested: {operations - 2}" in ended.stdout, ended.stdout
+    assert f"Tested: {operations - 3}" in ended.stdout, ended.stdout

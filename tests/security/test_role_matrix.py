@@ -38,7 +38,8 @@ MATRIX = {
         run.unfenced call.identify turn.start turn.open turn.briefing""",
     "admin": """
         limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate
-        token.revoke token.declare_set intent.erase""",
+        token.revoke token.declare_set intent.erase
+        webhook.add webhook.list webhook.get webhook.test webhook.rotate webhook.remove""",
     "root": "store.partitions store.recover",
 }
 MAY = {method: roles.split() for roles, methods in MATRIX.items() for method in methods.split()}
@@ -62,7 +63,7 @@ async def test_a_role_is_let_through_where_the_matrix_says_and_nowhere_else(worl
     api, allowed = await world.http(role), set()
     for method, body in bodies(NOTHING).items():
         answer = await line.call(api.token, method, body)
-        assert code(answer) in ("ok", "not_found", "conflict", "forbidden"), (method, answer)
+        assert code(answer) in outcomes(method), (method, answer)
         if not re.search("needs one of the roles|needs the root token", json.dumps(answer)):
             allowed.add(method)
     assert allowed == {method for method, roles in MAY.items() if role in roles}
@@ -116,10 +117,15 @@ async def test_another_tenants_things_are_as_if_they_did_not_exist(world, line, 
     unreal["gateway.perform"]["order"] = unreal["gateway.perform"].pop("no order")
     for method, body in asked.items():
         answer = await line.call(stranger, method, body)
-        assert code(answer) in ("ok", "not_found", "conflict", "forbidden"), (method, answer)
+        assert code(answer) in outcomes(method), (method, answer)
         assert SECRET not in json.dumps(answer), method
         assert outline(answer) == outline(await line.call(control, method, unreal[method])), method
     assert await seen() == before
+
+
+def outcomes(method):
+    """The body of `webhook.add` is refused on purpose."""
+    return "ok", "not_found", "conflict", "forbidden", *["invalid"] * (method == "webhook.add")
 
 
 def outline(answer):

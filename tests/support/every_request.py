@@ -216,6 +216,10 @@ def bodies(things):
         "token.declare_set": {"name": secrets.token_hex(8), "members": [{"id": things["token"]}]},
         "token.rotate": {"id": things["token"], "digest": secrets.token_hex(32)},
         "token.revoke": {"id": things["token"]},
+        # No URL, since damage to one would make an endpoint of somebody else's address.
+        "webhook.add": {"url": "none"},
+        "webhook.list": {},
+        **{f"webhook.{verb}": {"webhook": "wh_0"} for verb in ("get", "test", "rotate", "remove")},
         "run.tell": {"news": [ended]},
         "intent.pause": change,
         "intent.resume": change | {"which": {"number": 1}},

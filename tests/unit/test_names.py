@@ -25,6 +25,9 @@ SPELT = {
     **{f"policy {verb}": f"{verb}_policy" for verb in ("apply", "check")},
     **{f"token {verb}": f"{verb}_token" for verb in ("create", "rotate", "revoke")},
     "token list": "list_tokens",
+    **{f"webhook {verb}": f"{verb}_webhook" for verb in ("add", "test", "rotate", "remove")},
+    "webhook list": "list_webhooks",
+    "webhook get": "webhook",
 }
 
 

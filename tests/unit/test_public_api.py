@@ -75,17 +75,17 @@ def test_the_blocking_classes_have_the_same_names_and_arguments(pair):
 def test_the_public_names_are_these():
     names = """
         Absent AdmissionLimits Ambiguous Approval Archived ArgumentMatch Artifact ArtifactKind Balance Blocker
-        Call Client Committed Conflict Constraint CursorExpired Decision Difference ERASED Effect Erasure
-        Event EventKind Evidence Explanation FeedEntry FeedPage Finding Forbidden Forecast FoundOperation
-        GaveUp Grant GroupEntry GroupFence GroupReceipt GroupStatus Guidance Impact InboxRequest Intent
-        Interpreter Invalid Ledgers Level ListedIntent MemberOutcome NameCheck Need NeedKind NextAction
-        NoResult NotCommitted NotFound Operation OperationDetail OperationEntry Outcome Packet Page Partial
-        PartitionStatus Patch Pending PlainReceipt Policy Pot Principal Progress Proposal Question Reading
-        ReasonCode Receipt Refused Rehearsal Relation Remedy Replay RequestState RescindError Resource
-        ResultLost Reversibility Revocation Revoked Role Run SearchPage SearchResult Source Stamped State
-        StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token Turn
-        TurnEntry TurnState Unavailable UndoReport Unknown Unsearched Validity WHOLE_TENANT WaitState WhenBusy
-        Worker blocking connect effect
+        Call Client Committed Conflict Constraint CursorExpired Decision Delivery Difference ERASED Effect
+        Erasure Event EventKind Evidence Explanation FeedEntry FeedPage Finding Forbidden Forecast
+        FoundOperation GaveUp Grant GroupEntry GroupFence GroupReceipt GroupStatus Guidance Impact
+        InboxRequest Intent Interpreter Invalid Ledgers Level ListedIntent MemberOutcome NameCheck Need
+        NeedKind NextAction NoResult NotCommitted NotFound Operation OperationDetail OperationEntry Outcome
+        Packet Page Partial PartitionStatus Patch Pending PlainReceipt Policy Pot Principal Progress Proposal
+        Question Reading ReasonCode Receipt Refused Rehearsal Relation Remedy Replay RequestState RescindError
+        Resource ResultLost Reversibility Revocation Revoked Role Run SearchPage SearchResult Source Stamped
+        State StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token
+        Turn TurnEntry TurnState Unavailable UndoReport Unknown Unsearched Validity WHOLE_TENANT WaitState
+        Webhook WebhookEvent WebhookWithSecret WhenBusy Worker blocking connect effect
     """
     assert (
         sorted(public(rescind).keys() - {"integrations", "targets", "testing", "tools"})
@@ -107,7 +107,7 @@ def test_importing_the_sdk_loads_no_server_code():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     servers = "rescind_controlplane", "rescind_reconciler", "rescind_fence.store"
-    unwanted = ("redis", "typer", "rich", "cel", "yaml", "pydantic", *servers)
+    unwanted = ("redis", "typer", "rich", "cel", "yaml", "pydantic", "httpx", *servers)
     assert "rescind" in loaded
     assert [name for name in loaded if name.startswith(unwanted)] == []
 

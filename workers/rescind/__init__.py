@@ -58,6 +58,7 @@ from rescind_fence.model.tasks import AdmissionLimits, Task, TaskCounts, TaskSta
 from rescind_fence.model.tokens import Grant, Principal
 from rescind_fence.model.turns import TurnEntry, TurnState, WhenBusy
 from rescind_fence.model.undo import Remedy, UndoReport
+from rescind_fence.model.webhooks import Delivery, Webhook, WebhookEvent, WebhookWithSecret
 from rescind_fence.requests import Role
 from rescind_fence.wire import Page
 
@@ -84,6 +85,7 @@ __all__ = [
     "Constraint",
     "CursorExpired",
     "Decision",
+    "Delivery",
     "Difference",
     "Effect",
     "Erasure",
@@ -179,6 +181,9 @@ __all__ = [
     "Unsearched",
     "Validity",
     "WaitState",
+    "Webhook",
+    "WebhookEvent",
+    "WebhookWithSecret",
     "WhenBusy",
     "Worker",
     "blocking",

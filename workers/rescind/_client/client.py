@@ -76,6 +76,8 @@ class Client(
       `release`, `holds`, `group`, `preview`, `preview_group`, `group_members`, `group_receipt`,
       `group_outcomes`, `export_group`, `list_groups`, `check_name`
     - Searching (`_client/search.py`): `search_operations`
+    - Notifications (`_client/webhooks.py`): `add_webhook`, `list_webhooks`, `webhook`, `test_webhook`,
+      `rotate_webhook`, `remove_webhook`
     - Administration (`_client/admin.py`): `principal`, `create_token`, `list_tokens`, `rotate_token`,
       `revoke_token`, `partitions`, `recover`
     """

@@ -232,6 +232,12 @@ class Client:
     list_tokens = _blocking(AsyncClient.list_tokens)
     rotate_token = _blocking(AsyncClient.rotate_token)
     revoke_token = _blocking(AsyncClient.revoke_token)
+    add_webhook = _blocking(AsyncClient.add_webhook)
+    list_webhooks = _blocking(AsyncClient.list_webhooks)
+    webhook = _blocking(AsyncClient.webhook)
+    test_webhook = _blocking(AsyncClient.test_webhook)
+    rotate_webhook = _blocking(AsyncClient.rotate_webhook)
+    remove_webhook = _blocking(AsyncClient.remove_webhook)
 
     def watch(self, id: str, *, after: int = 0) -> Iterator[Event]:
         """Yield each event above the sequence `after` as it comes, through outages, with no gap or repeat."""
