@@ -129,3 +129,16 @@ def test_a_sheet_of_operations_is_read_by_its_headings(text):
         read_operations(b"a,k 1\n", "committed")
     with pytest.raises(rescind.Invalid, match=r"line 3.* says not_committed"):
         read_operations(b"intent,key,state\na,1,committed\na,2,Not committed\n", "committed")
+
+
+async def test_a_rejection_fails_if_the_operation_may_have_run(cli, world, reviewer):
+    @rescind.effect(authority="privileged")
+    def send(op):
+        raise ConnectionError
+
+    intent, agent = await world.intent(), await world.connect()
+    request = (await refusal(perform(agent, intent, send(), "k", wait=0))).awaits
+    await reviewer.approve(intent, request)
+    with pytest.raises(rescind.Ambiguous):
+        await perform(agent, intent, send(), "k")
+    assert "nobody knows whether it took effect" in await cli("reject", intent, request, exits=4)

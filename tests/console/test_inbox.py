@@ -9,7 +9,7 @@ from playwright.async_api import expect
 import rescind
 from tests.console.situations import HOSTILE, MARKUP, ask_approval, leave_in_doubt
 from tests.support.browser import at, button, opened
-from tests.support.harness import perform, refusal
+from tests.support.harness import PATIENCE, perform, refusal
 
 # What does not fit across the screen, is too small for a finger, or would make a phone zoom in.
 MISFITS = """() => {
@@ -232,3 +232,43 @@ async def test_on_a_phone_all_fits_and_no_button_moves(world, tabs, board, revie
     await button(page, "Sign out").click()
     await expect(page.get_by_label("Token")).to_be_visible()
     assert await page.evaluate(MISFITS) == []
+
+
+async def test_a_finding_that_comes_second_says_so(world, tabs):
+    await leave_in_doubt(world, intent := await world.intent())
+    page = await tabs.signed_in(link(intent, operation="mail"))
+
+    async def beaten(route):
+        await world.owner.resolve(intent, "mail", "committed", reason="in the outbox")
+        await route.continue_()
+
+    await page.route("**/resolve", beaten)
+    dialog = await opened(page, "Resolve…")
+    await dialog.get_by_label("It took effect").check()
+    await dialog.get_by_label("What you checked").fill("the log")
+    await button(dialog, "Record finding").click()
+    await expect(dialog).to_contain_text("yours changed nothing")
+
+
+async def test_erased_items_show_as_erased(world, tabs, board, reviewer):
+    intent = await world.intent("Private aim", constraints=["private rule"])
+    request = await ask_approval(world, board, intent, what="private value")
+    await reviewer.approve(intent, request)
+    await reviewer.reject(intent, request, reason="private note")
+    await leave_in_doubt(world, intent)
+    await world.owner.resolve(intent, "mail", "committed", reason="private check")
+    body = {"reason": "private idea", "changes": {"remove_constraints": ["private rule"]}}
+    made = await (await world.http()).post(f"/intents/{intent}/inbox", json=body, headers={"If-Match": '"1"'})
+    page = await tabs.signed_in(link(intent, operation="mail"))
+    await expect(page.get_by_role("article")).to_contain_text("Private aim")
+    await world.owner.cancel(intent, wait=PATIENCE)
+    await (await world.connect("admin")).erase(intent, reason="asked for")
+
+    for item, said in [
+        ({"operation": "mail"}, "Took effect"),
+        ({"request": request}, "Approved by rui"),
+        ({"request": made.json()["id"]}, "Proposal"),
+    ]:
+        await tabs.go(page, link(intent, **item))
+        await expect(card(page, said)).to_contain_text("Erased at")
+        await expect(card(page, said)).not_to_contain_text("private", ignore_case=True)

@@ -33,7 +33,7 @@ from rescind_fence.model.feed import FeedEntry, FeedPage
 from rescind_fence.model.findings import Absent, Committed, Finding, Partial, Pending, Unknown
 from rescind_fence.model.groups import GroupEntry, GroupFence, GroupStatus, NameCheck
 from rescind_fence.model.history import Event, EventKind, Source
-from rescind_fence.model.inbox import Approval, InboxRequest, Proposal, Question, RequestState
+from rescind_fence.model.inbox import Approval, InboxContext, InboxRequest, Proposal, Question, RequestState
 from rescind_fence.model.intent_reads import ListedIntent, Need, NeedKind
 from rescind_fence.model.intents import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
 from rescind_fence.model.notes import Constraint, Resource, StepState, WaitState
@@ -107,6 +107,7 @@ __all__ = [
     "GroupStatus",
     "Guidance",
     "Impact",
+    "InboxContext",
     "InboxRequest",
     "Intent",
     "Interpreter",

@@ -40,7 +40,8 @@ T = TypeVar("T")
 # Ids, actors, codes and the names that a program gives, in records and in events' details alike.
 _NAMES = frozenset({
     "id", "intent", "key", "keys", "scope", "scopes", "group", "groups", "run", "task", "parent", "ticket",
-    "actor", "source", "asked_by", "decided_by", "lifted_by", "holder", "sender", "by", "continues",
+    "actor", "source", "asked_by", "decided_by", "approved_by", "lifted_by", "holder", "sender", "by",
+    "continues",
     "effect", "effects", "target", "withholds", "worker_class", "checks", "done_when", "accounts",
     "undoes", "predecessor", "changed_by", "operations", "approval", "request", "hold", "awaits",
     "artifact", "artifacts", "candidate", "subject", "slot", "stamp", "trace_id", "traceparent",

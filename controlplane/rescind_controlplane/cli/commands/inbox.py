@@ -13,6 +13,7 @@ from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fe
 from rescind_controlplane.cli.render import inbox as inbox_views
 from rescind_controlplane.cli.render import needs as need_views
 from rescind_controlplane.cli.render.output import show
+from rescind_fence.model import late_decisions
 from rescind_fence.model.intent_reads import ListedIntent, NeedKind
 
 app = typer.Typer()
@@ -110,9 +111,7 @@ def decline(id: Id, request: Request, reason: Reason = "", as_json: Json = False
 
 
 def _decided(found: InboxRequest, meant: RequestState | None, as_json: bool) -> None:
-    if found.state is not meant:
-        why = f" ({found.note})" if found.note else ""
-        raise Conflict(
-            f"{found.id} was already {found.state}{why}. Your decision is in the history, and changes nothing"
-        )
+    unstopped = meant is RequestState.REJECTED and isinstance(found, Approval) and found.may_have_run
+    if found.state is not meant or unstopped:
+        raise Conflict(late_decisions.explain(found))
     show(found, inbox_views.request, as_json=as_json)

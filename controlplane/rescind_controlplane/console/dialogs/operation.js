@@ -68,7 +68,14 @@ export function inspect(page, model, key) {
 /** @param {Page} page */
 export function resolve(page, intent, operation) {
   const { key, attempt } = operation;
-  const dialog = new Dialog(page);
+  let second = false;
+  // A finding that agrees with an earlier one is accepted, and changes nothing. A long reason is cut short.
+  const onDone = (answer) => {
+    const [recorded, typed] = [answer.detail, dialog.value("reason")].map((it) => it.slice(0, 400));
+    second = answer.evidence !== "attested" || recorded !== typed;
+    if (!second) dialog.close();
+  };
+  const dialog = new Dialog(page, { stay: true, onDone });
   const seen = watched(dialog, intent, key);
   const committed = () => dialog.value("state") === "committed";
 
@@ -81,6 +88,7 @@ export function resolve(page, intent, operation) {
   }
 
   function whyDisabled() {
+    if (second) return "Too late: the same outcome had already been recorded, so yours changed nothing.";
     if (!seen.now) return true;
     if (seen.now.attempt !== attempt) return `There has been another attempt since attempt ${attempt}.`;
     if (!seen.now.needs_person) return "It no longer needs a person.";
