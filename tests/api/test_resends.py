@@ -20,10 +20,12 @@ async def twice(request, world):
         first = await api.post(path, json=body, headers=KEYED)
         ok(first)
         [name] = db.scan_iter(f"*:idempotency:{quote(world.tenant)}:*", 10_000)
+        form, (fingerprint, id, _, *rest) = json.loads(db.get(name))
         if request.param == "lost":
-            form, (fingerprint, id, _) = json.loads(db.get(name))
-            db.set(name, json.dumps([form, [fingerprint, id, None]], separators=(",", ":")), keepttl=True)
-        else:
+            lost = [form, [fingerprint, id, None, *rest]]
+            db.set(name, json.dumps(lost, separators=(",", ":")), keepttl=True)
+        # A resolution's answer is kept just once, with the resolution.
+        elif not path.endswith("/resolve"):
             # So that the kept answer is all that stands in the way.
             assert db.delete(*db.scan_iter(f"*:answer:{quote(world.tenant)}:*", 10_000))
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from rescind_controlplane.webhooks import guard
 from rescind_controlplane.webhooks.dispatcher import Dispatcher
 from rescind_controlplane.webhooks.sender import Sender
-from rescind_fence.actions.webhooks import VETTING
 from rescind_fence.errors import Invalid
 from rescind_fence.store.store import Store
 
@@ -37,7 +36,7 @@ def vet_new_webhooks(store: Store, options: Options, served_at: str) -> None:
         await guard.vet(url, options.allowed)
         return options.console(served_at)
 
-    VETTING[store] = vet
+    store.vet_webhook = vet
 
 
 async def notify(store: Store, options: Options, served_at: str) -> None:

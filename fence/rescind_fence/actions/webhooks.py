@@ -2,8 +2,6 @@
 
 import base64
 import secrets
-from collections.abc import Awaitable, Callable
-from weakref import WeakKeyDictionary
 
 from msgspec.structs import asdict, replace
 
@@ -20,16 +18,13 @@ from rescind_fence.wire import Page
 
 Endpoints = Stored[list[Endpoint]] | None
 
-# What the replica that opened a store does with a new URL: it raises `Invalid` for one that it would never
-# send to, and otherwise gives the address of its console.
-VETTING = WeakKeyDictionary[Store, Callable[[str], Awaitable[str]]]()
-
 _WAITING_TESTS = 4
 
 
 @serves(model.AddWebhook)
 async def add(store: Store, ctx: RequestContext, request: model.AddWebhook) -> model.WebhookWithSecret:
-    tenant, console = ctx.tenant, await VETTING[store](request.url)
+    assert store.vet_webhook is not None
+    tenant, console = ctx.tenant, await store.vet_webhook(request.url)
 
     async def load() -> tuple[Endpoints, str]:
         return await store.read(store.home, records.endpoints(tenant)), (

@@ -80,6 +80,8 @@ class Store:
         self.with_journal: Wrapper | None = None
         # Lets work go on, or gives a receipt, only if no other primary can be at work.
         self.as_sole_primary: Wrapper | None = None
+        # Refuses a URL that this replica would never send to, or else gives its console's address.
+        self.vet_webhook: Callable[[str], Awaitable[str]] | None = None
         self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
 
