@@ -15,6 +15,7 @@ MATRIX = {
     "admin owner system reviewer viewer worker gateway": """
         hello intent.get intent.list intent.preview intent.progress intent.packet history.read receipt.get
         receipt.plain
+        intent.scopes
         operation.list operation.get operation.search group.get group.paused group.preview group.receipt
         group.members group.outcomes group.list group.check_name turn.list feed.read
         task.get task.list task.count limits.get kept.recall kept.list mail.receive budget.get artifact.get

@@ -120,6 +120,7 @@ def bodies(things):
         "intent.list": {},
         "intent.preview": of,
         "intent.progress": of,
+        "intent.scopes": of,
         "intent.packet": of,
         "history.read": of,
         "feed.read": {"cursor": "oldest", "kinds": ["noted"]},

@@ -46,6 +46,7 @@ from rescind_fence.model.operations import (
     Reversibility,
     State,
 )
+from rescind_fence.model.outstanding import Outstanding, Setback
 from rescind_fence.model.packets import Packet, Progress
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.plain_receipts import PlainReceipt
@@ -127,6 +128,7 @@ __all__ = [
     "OperationDetail",
     "OperationEntry",
     "Outcome",
+    "Outstanding",
     "Packet",
     "Page",
     "Partial",
@@ -159,6 +161,7 @@ __all__ = [
     "Run",
     "SearchPage",
     "SearchResult",
+    "Setback",
     "Source",
     "Stamped",
     "State",

@@ -66,7 +66,7 @@ class Client(
     - Changing course (`_client/steering.py`): `amend`, `preview_amend`, `diff`, `tell`, `complete`, `end`,
       `block`
     - Progress (`_client/progress.py`): `progress`, `packet`, `ledgers`, `artifacts`, `artifact`, `constrain`,
-      `lift`, `observe`
+      `lift`, `observe`, `scopes`
     - Approvals and policy (`_client/inbox.py`): `inbox`, `request`, `approve`, `reject`, `answer`, `accept`,
       `decline`, `policy`, `apply_policy`, `check_policy`
     - Undoing (`_client/undo.py`): `undo`, `undo_many`, `resolve`, `resolve_many`

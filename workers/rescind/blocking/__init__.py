@@ -213,6 +213,7 @@ class Client:
     apply_policy = _blocking(AsyncClient.apply_policy)
     check_policy = _blocking(AsyncClient.check_policy)
     progress = _blocking(AsyncClient.progress)
+    scopes = _blocking(AsyncClient.scopes)
     packet = _blocking(AsyncClient.packet)
     ledgers = _blocking(AsyncClient.ledgers)
     artifacts = _blocking(AsyncClient.artifacts)

@@ -72,6 +72,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/intents/{intent}/erase": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Erase an ended intent's content for good, and keep its account. Repeat it until it is `done`. */
+        post: operations["erase"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/intents": {
         parameters: {
             query?: never;
@@ -81,8 +98,9 @@ export interface paths {
         };
         /**
          * List intents, newest first.
-         * @description Each word of `text` must be in the id, the objective or a group's name. `needs_person` gives those that
-         *     are blocked, by id. With any filter, a page may be empty and still have a cursor.
+         * @description Each word of `text` must be in the id, the objective or a group's name. `needs_person` gives, by id, those
+         *     that are blocked or have an open request, an operation in doubt or a failed undo. Each says what it
+         *     needs, and `need` selects one kind. With any filter, a page may be empty and still have a cursor.
          */
         get: operations["list"];
         put?: never;
@@ -153,7 +171,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** The plan's steps, and the writes so far. */
+        /** The plan's steps, the writes so far, and what is in doubt or needs a person. */
         get: operations["progress"];
         put?: never;
         post?: never;
@@ -172,6 +190,26 @@ export interface paths {
         };
         /** What a stranger needs to carry on. */
         get: operations["packet"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/intents/{intent}/scopes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Up to 100 scopes that work has used, those most like `near` first.
+         * @description `near` itself is in the list exactly if work has used it.
+         */
+        get: operations["scopes"];
         put?: never;
         post?: never;
         delete?: never;
@@ -444,6 +482,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/intents/{intent}/receipt/plain": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The receipt in words for a customer: of the latest stop, of this `epoch`, or of this `turn`'s id. */
+        get: operations["plain_receipt"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/intents/{intent}/operations/{key}/resolve": {
         parameters: {
             query?: never;
@@ -507,6 +562,43 @@ export interface paths {
          * @description Each message is an event as JSON, and its id is the event's sequence. `Last-Event-ID` overrides `after`.
          */
         get: operations["watch"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Follow the events of all the tenant's intents and groups, with no gap and no repeat.
+         * @description Each message is a feed entry as JSON, and its id is its cursor. `Last-Event-ID` overrides `cursor`.
+         */
+        get: operations["watch_all"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/events/page": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The next events of all the tenant's intents and groups, for a caller that polls. */
+        get: operations["events"];
         put?: never;
         post?: never;
         delete?: never;
@@ -1346,6 +1438,95 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/webhooks": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The tenant's webhooks, oldest first, with how delivery to each is going. */
+        get: operations["list_webhooks"];
+        put?: never;
+        /**
+         * Register an endpoint. The answer has its secret, which cannot be read again.
+         * @description `events` are the kinds that it is sent; by default, all of them. `format` is `json` or `slack`.
+         */
+        post: operations["add_webhook"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/webhooks/{webhook}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** One webhook, with its last delivery and its last failure. */
+        get: operations["webhook"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/webhooks/{webhook}/rotate": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Make a new secret. For `grace` seconds, messages are signed with the old one too. */
+        post: operations["rotate_webhook"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/webhooks/{webhook}/remove": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Remove a webhook, with the messages that were waiting for it. */
+        post: operations["remove_webhook"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/webhooks/{webhook}/test": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Have one test message sent, and answer with how that went. Its `error` is empty if it was delivered. */
+        post: operations["test_webhook"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -1678,17 +1859,99 @@ export interface components {
             spent: number;
             left: number | null;
         };
+        /** EraseBody */
+        EraseBody: {
+            reason: string;
+        };
         /**
-         * Page[Intent]
+         * Erasure
+         * @description How far the erasure of an intent's content has got.
+         */
+        Erasure: {
+            intent: string;
+            at: string;
+            actor: string;
+            reason: string;
+            done: boolean;
+            /** @default null */
+            journal_until?: string | null;
+            /** @default [] */
+            files_left?: string[];
+            /** @default [] */
+            continued_in?: string[];
+        };
+        /**
+         * Page[ListedIntent]
          * @description One part of a listing. Pass `cursor` back for the next part; it is None after the last.
          */
-        IntentPage: {
-            items: components["schemas"]["Intent"][];
+        ListedIntentPage: {
+            items: components["schemas"]["ListedIntent"][];
             /** @default null */
             cursor?: string | null;
             /** @default [] */
             damaged?: string[];
         };
+        /**
+         * ListedIntent
+         * @description An intent in a listing. It equals the same intent as `get` gives it.
+         */
+        ListedIntent: {
+            version: number;
+            objective: string;
+            parameters: Record<string, unknown>;
+            constraints: string[];
+            groups: string[];
+            ceiling: components["schemas"]["Level"];
+            deadline: string | null;
+            needs: string[];
+            done_when: string[];
+            policy: number;
+            relation: components["schemas"]["Relation"] | null;
+            set_by: {
+                [key: string]: number;
+            };
+            scope: string;
+            actor: string;
+            source: string;
+            reason: string;
+            at: string;
+            /** @default false */
+            observe_only?: boolean;
+            id: string;
+            status: components["schemas"]["Status"];
+            latest_version: number;
+            epoch: number;
+            holds: components["schemas"]["Revocation"][];
+            last_revocation: components["schemas"]["Revocation"] | null;
+            waiting_for: string;
+            /** @default null */
+            taken_up?: components["schemas"]["Uptake"] | null;
+            /** @default false */
+            unjournalled?: boolean;
+            /** @default null */
+            erased_at?: string | null;
+            /** @default null */
+            needs_person?: components["schemas"]["Need"][] | null;
+        };
+        /**
+         * Need
+         * @description One thing that waits for a person.
+         */
+        Need: {
+            kind: components["schemas"]["NeedKind"];
+            about: string;
+            since: string | null;
+            /** @default null */
+            request?: string | null;
+            /** @default null */
+            key?: string | null;
+        };
+        /**
+         * NeedKind
+         * @description Why an intent needs a person.
+         * @enum {unknown}
+         */
+        NeedKind: "approval" | "blocked" | "doubt" | "failed_undo" | "proposal" | "question";
         /**
          * Task
          * @description A task as it was when read. Once its work is cancelled, a task that is waiting never starts.
@@ -1802,6 +2065,22 @@ export interface components {
             steps: components["schemas"]["PlanStep"][];
             writes: components["schemas"]["OperationEntry"][];
             write_count: number;
+            /**
+             * @default {
+             *       "setbacks": [],
+             *       "more_setbacks": false,
+             *       "unsettled": 0,
+             *       "needs_person": 0,
+             *       "not_found": 0,
+             *       "operations": [],
+             *       "pending_undos": 0,
+             *       "blocked_runs": 0,
+             *       "failed": 0,
+             *       "unfenced": [],
+             *       "incomplete": false
+             *     }
+             */
+            outstanding?: components["schemas"]["Outstanding"];
         };
         /** PlanStep */
         PlanStep: {
@@ -1813,6 +2092,12 @@ export interface components {
             why?: string;
             /** @default  */
             artifact?: string;
+            /** @default null */
+            reached?: components["schemas"]["StepState"] | null;
+            /** @default  */
+            writes?: string;
+            /** @default null */
+            write_state?: components["schemas"]["State"] | null;
         };
         /**
          * StepState
@@ -1862,6 +2147,46 @@ export interface components {
          * @enum {unknown}
          */
         Reversibility: "compensatable" | "irreversible" | "reversible" | "unknown";
+        /**
+         * Outstanding
+         * @description What is in doubt, or needs a person, in any scope and under any version.
+         */
+        Outstanding: {
+            /** @default [] */
+            setbacks?: components["schemas"]["Setback"][];
+            /** @default false */
+            more_setbacks?: boolean;
+            /** @default 0 */
+            unsettled?: number;
+            /** @default 0 */
+            needs_person?: number;
+            /** @default 0 */
+            not_found?: number;
+            /** @default [] */
+            operations?: components["schemas"]["OperationEntry"][];
+            /** @default 0 */
+            pending_undos?: number;
+            /** @default 0 */
+            blocked_runs?: number;
+            /** @default 0 */
+            failed?: number;
+            /** @default [] */
+            unfenced?: string[];
+            /** @default false */
+            incomplete?: boolean;
+        };
+        /**
+         * Setback
+         * @description An undo or a clean-up that failed, or whose outcome is not known.
+         */
+        Setback: {
+            key: string;
+            effect: string;
+            undo: boolean;
+            in_doubt: boolean;
+            by: string | null;
+            detail: string;
+        };
         /**
          * Packet
          * @description What a new worker or person needs in order to take over an intent. It permits nothing.
@@ -2204,6 +2529,10 @@ export interface components {
             decided_at?: string | null;
             /** @default  */
             note?: string;
+            /** @default null */
+            context?: components["schemas"]["InboxContext"] | null;
+            /** @default false */
+            too_late?: boolean;
             key: string;
             effect: string;
             target: string;
@@ -2219,6 +2548,10 @@ export interface components {
             target_state?: components["schemas"]["StateRef"] | null;
             /** @default false */
             used?: boolean;
+            /** @default null */
+            approved_by?: string | null;
+            /** @default null */
+            operation?: components["schemas"]["OperationEntry"] | null;
         };
         /**
          * RequestState
@@ -2226,6 +2559,28 @@ export interface components {
          * @enum {unknown}
          */
         RequestState: "accepted" | "answered" | "approved" | "declined" | "expired" | "open" | "rejected" | "void";
+        /**
+         * InboxContext
+         * @description What a person needs to know of the intent in order to decide a request. It is read with the request.
+         */
+        InboxContext: {
+            objective: string;
+            latest_version: number;
+            /** @default [] */
+            proposed?: components["schemas"]["PartChange"][];
+            /** @default [] */
+            amended?: components["schemas"]["PartChange"][];
+            /** @default 0 */
+            omitted?: number;
+            /** @default [] */
+            pauses?: components["schemas"]["Revocation"][];
+            /** @default null */
+            last_revocation?: components["schemas"]["Revocation"] | null;
+            /** @default false */
+            observe_only?: boolean;
+            /** @default null */
+            erased_at?: string | null;
+        };
         /**
          * Question
          * @description What a run asked a person with `run.ask`. A cancel or a new version makes it void.
@@ -2252,6 +2607,10 @@ export interface components {
             decided_at?: string | null;
             /** @default  */
             note?: string;
+            /** @default null */
+            context?: components["schemas"]["InboxContext"] | null;
+            /** @default false */
+            too_late?: boolean;
             options: string[];
             /** @default null */
             answer?: string | null;
@@ -2282,6 +2641,10 @@ export interface components {
             decided_at?: string | null;
             /** @default  */
             note?: string;
+            /** @default null */
+            context?: components["schemas"]["InboxContext"] | null;
+            /** @default false */
+            too_late?: boolean;
             /** @default null */
             patch?: components["schemas"]["Patch"] | null;
             /** @default null */
@@ -2404,6 +2767,8 @@ export interface components {
             arguments: Record<string, unknown> | null;
             result: unknown;
             attempts: components["schemas"]["AttemptEntry"][];
+            /** @default  */
+            sentence?: string;
         };
         /** AttemptEntry */
         AttemptEntry: {
@@ -2502,6 +2867,25 @@ export interface components {
             abridged?: number;
         };
         /**
+         * PlainReceipt
+         * @description A receipt in words that can be pasted to a customer. Each line of its lists is true by itself.
+         *
+         *     A list that is cut short ends with a line that says how many more there are.
+         */
+        PlainReceipt: {
+            text: string;
+            headline: string;
+            done: string[];
+            not_done: string[];
+            unknown: string[];
+            undoable: string[];
+            notes: string[];
+            fenced: boolean;
+            settled: boolean;
+            certain: boolean;
+            needs_person: number;
+        };
+        /**
          * ResolveBody
          * @description With `attempt`, it is refused if there has been another since you looked.
          */
@@ -2585,6 +2969,59 @@ export interface components {
             reason: string;
             trace_id: string;
             details: Record<string, unknown>;
+        };
+        /**
+         * FeedPage
+         * @description Entries of a tenant's feed, and where to go on.
+         */
+        FeedPage: {
+            items: components["schemas"]["FeedEntry"][];
+            cursor: string;
+            more: boolean;
+        };
+        /**
+         * FeedEntry
+         * @description One event in a tenant's feed. It has `event` or `change`, unless it says why that is `missing`.
+         */
+        FeedEntry: {
+            id: string;
+            kind: string;
+            /** @default null */
+            intent?: string | null;
+            /** @default null */
+            event?: components["schemas"]["Event"] | null;
+            /** @default null */
+            selector?: components["schemas"]["Selector"] | null;
+            /** @default null */
+            change?: components["schemas"]["GroupEvent"] | null;
+            /** @default null */
+            missing?: string | null;
+            /** @default  */
+            cursor?: string;
+        };
+        /**
+         * Selector
+         * @description What a fence above the intent applies to.
+         */
+        Selector: {
+            kind: components["schemas"]["Kind"];
+            /** @default  */
+            name?: string;
+        };
+        /**
+         * Kind
+         * @enum {unknown}
+         */
+        Kind: "effect" | "group" | "label" | "tenant";
+        /** GroupEvent */
+        GroupEvent: {
+            action: string;
+            generation: number;
+            actor: string;
+            source: string;
+            reason: string;
+            at: string;
+            trace_id: string;
         };
         /**
          * Replay
@@ -2963,20 +3400,6 @@ export interface components {
             unjournalled?: boolean;
         };
         /**
-         * Selector
-         * @description What a fence above the intent applies to.
-         */
-        Selector: {
-            kind: components["schemas"]["Kind"];
-            /** @default  */
-            name?: string;
-        };
-        /**
-         * Kind
-         * @enum {unknown}
-         */
-        Kind: "effect" | "group" | "label" | "tenant";
-        /**
          * Page[GroupEntry]
          * @description One part of a listing. Pass `cursor` back for the next part; it is None after the last.
          */
@@ -3016,16 +3439,6 @@ export interface components {
             history: components["schemas"]["GroupEvent"][];
             /** @default null */
             tenant?: components["schemas"]["GroupFence"] | null;
-        };
-        /** GroupEvent */
-        GroupEvent: {
-            action: string;
-            generation: number;
-            actor: string;
-            source: string;
-            reason: string;
-            at: string;
-            trace_id: string;
         };
         /**
          * Page[Impact]
@@ -3165,7 +3578,10 @@ export interface components {
         Renewed: {
             lease: number;
         };
-        /** AdmitBody */
+        /**
+         * AdmitBody
+         * @description `sentence` says in a plain receipt what the call did, such as "Refunded order 881".
+         */
         AdmitBody: {
             key: string;
             effect: components["schemas"]["EffectDeclaration"];
@@ -3177,6 +3593,8 @@ export interface components {
             after?: string[];
             /** @default [] */
             replaces?: string[];
+            /** @default  */
+            sentence?: string;
         };
         /**
          * EffectDeclaration
@@ -3391,7 +3809,8 @@ export interface components {
              *       "settles_within": 0,
              *       "idempotent": false,
              *       "checkable": false,
-             *       "undoable": false
+             *       "undoable": false,
+             *       "sentence": ""
              *     }
              */
             tool?: components["schemas"]["ToolDeclaration"];
@@ -3404,7 +3823,7 @@ export interface components {
         };
         /**
          * ToolDeclaration
-         * @description As `Tool` in the SDK. `key` and `replaces` are what its functions would give for these arguments.
+         * @description As `Tool` in the SDK. `key`, `replaces` and `sentence` are what those would give for these arguments.
          *
          *     Say `checkable` if a process answers checks for it, and `undoable` if a Python one can compensate it.
          */
@@ -3435,6 +3854,8 @@ export interface components {
             checkable?: boolean;
             /** @default false */
             undoable?: boolean;
+            /** @default  */
+            sentence?: string;
         };
         /**
          * RunTool
@@ -3569,7 +3990,8 @@ export interface components {
              *       "settles_within": 0,
              *       "idempotent": false,
              *       "checkable": false,
-             *       "undoable": false
+             *       "undoable": false,
+             *       "sentence": ""
              *     }
              */
             tool?: components["schemas"]["ToolDeclaration"];
@@ -3672,6 +4094,114 @@ export interface components {
             /** @default  */
             detail?: string;
         };
+        /** AddWebhookBody */
+        AddWebhookBody: {
+            url: string;
+            /** @default [] */
+            events?: components["schemas"]["WebhookEvent"][];
+            /** @default json */
+            format?: string;
+            /** @default  */
+            name?: string;
+        };
+        /**
+         * WebhookEvent
+         * @description What a webhook can be told of. Each is also the `type` of its message.
+         * @enum {unknown}
+         */
+        WebhookEvent: "approval.requested" | "cleanup.failed" | "operation.in_doubt" | "proposal.made" | "question.asked" | "receipt.corrected" | "receipt.settled" | "undo.failed";
+        /**
+         * WebhookWithSecret
+         * @description A webhook that has just been added or rotated. No other answer has its secret.
+         */
+        WebhookWithSecret: {
+            id: string;
+            name: string;
+            origin: string;
+            format: string;
+            events: string[];
+            created_at: string;
+            created_by: string;
+            /** @default null */
+            old_secret_until?: string | null;
+            /** @default false */
+            disabled?: boolean;
+            /** @default 0 */
+            waiting?: number;
+            /** @default 0 */
+            delivered?: number;
+            /** @default 0 */
+            dropped?: number;
+            /** @default 0 */
+            failed_attempts?: number;
+            /** @default null */
+            last_delivered?: components["schemas"]["Delivery"] | null;
+            /** @default null */
+            last_failed?: components["schemas"]["Delivery"] | null;
+            /** @default null */
+            last_test?: components["schemas"]["Delivery"] | null;
+            secret: string;
+        };
+        /**
+         * Delivery
+         * @description One attempt to send a message to a webhook.
+         */
+        Delivery: {
+            message: string;
+            type: string;
+            at: string;
+            status: number | null;
+            error: string;
+        };
+        /**
+         * Page[Webhook]
+         * @description One part of a listing. Pass `cursor` back for the next part; it is None after the last.
+         */
+        WebhookPage: {
+            items: components["schemas"]["Webhook"][];
+            /** @default null */
+            cursor?: string | null;
+            /** @default [] */
+            damaged?: string[];
+        };
+        /**
+         * Webhook
+         * @description An endpoint, and how delivery to it is going.
+         */
+        Webhook: {
+            id: string;
+            name: string;
+            origin: string;
+            format: string;
+            events: string[];
+            created_at: string;
+            created_by: string;
+            /** @default null */
+            old_secret_until?: string | null;
+            /** @default false */
+            disabled?: boolean;
+            /** @default 0 */
+            waiting?: number;
+            /** @default 0 */
+            delivered?: number;
+            /** @default 0 */
+            dropped?: number;
+            /** @default 0 */
+            failed_attempts?: number;
+            /** @default null */
+            last_delivered?: components["schemas"]["Delivery"] | null;
+            /** @default null */
+            last_failed?: components["schemas"]["Delivery"] | null;
+            /** @default null */
+            last_test?: components["schemas"]["Delivery"] | null;
+        };
+        /** RotateWebhookBody */
+        RotateWebhookBody: {
+            /** @default 86400 */
+            grace?: number;
+        };
+        /** RemoveWebhookBody */
+        RemoveWebhookBody: Record<string, unknown>;
     };
     responses: never;
     parameters: never;
@@ -3777,6 +4307,34 @@ export interface operations {
             };
         };
     };
+    erase: {
+        parameters: {
+            query?: never;
+            header?: {
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                intent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["EraseBody"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Erasure"];
+                };
+            };
+        };
+    };
     list: {
         parameters: {
             query?: {
@@ -3784,6 +4342,7 @@ export interface operations {
                 group?: string;
                 text?: string;
                 needs_person?: boolean;
+                need?: components["schemas"]["NeedKind"];
                 limit?: number;
                 cursor?: string;
             };
@@ -3799,7 +4358,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["IntentPage"];
+                    "application/json": components["schemas"]["ListedIntentPage"];
                 };
             };
         };
@@ -3975,6 +4534,30 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Packet"];
+                };
+            };
+        };
+    };
+    scopes: {
+        parameters: {
+            query?: {
+                near?: string;
+            };
+            header?: never;
+            path: {
+                intent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": string[];
                 };
             };
         };
@@ -4401,6 +4984,32 @@ export interface operations {
             };
         };
     };
+    plain_receipt: {
+        parameters: {
+            query?: {
+                epoch?: number;
+                turn?: string;
+                wait?: number;
+            };
+            header?: never;
+            path: {
+                intent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PlainReceipt"];
+                };
+            };
+        };
+    };
     resolve: {
         parameters: {
             query?: never;
@@ -4507,6 +5116,55 @@ export interface operations {
                 };
                 content: {
                     "text/event-stream": unknown;
+                };
+            };
+        };
+    };
+    watch_all: {
+        parameters: {
+            query?: {
+                cursor?: string;
+                kinds?: string;
+            };
+            header?: {
+                "Last-Event-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/event-stream": unknown;
+                };
+            };
+        };
+    };
+    events: {
+        parameters: {
+            query?: {
+                cursor?: string;
+                kinds?: string;
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FeedPage"];
                 };
             };
         };
@@ -5773,6 +6431,156 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Noted"];
+                };
+            };
+        };
+    };
+    list_webhooks: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WebhookPage"];
+                };
+            };
+        };
+    };
+    add_webhook: {
+        parameters: {
+            query?: never;
+            header?: {
+                "Idempotency-Key"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["AddWebhookBody"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WebhookWithSecret"];
+                };
+            };
+        };
+    };
+    webhook: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                webhook: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Webhook"];
+                };
+            };
+        };
+    };
+    rotate_webhook: {
+        parameters: {
+            query?: never;
+            header?: {
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                webhook: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["RotateWebhookBody"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WebhookWithSecret"];
+                };
+            };
+        };
+    };
+    remove_webhook: {
+        parameters: {
+            query?: never;
+            header?: {
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                webhook: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["RemoveWebhookBody"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Webhook"];
+                };
+            };
+        };
+    };
+    test_webhook: {
+        parameters: {
+            query?: {
+                wait?: number;
+            };
+            header?: {
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                webhook: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Delivery"];
                 };
             };
         };
