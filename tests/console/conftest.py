@@ -1,8 +1,8 @@
-"""The console is tested in a real browser against a real stack."""
+"""The console is tested in real browsers against a real stack."""
 
 import pytest
 
-from tests.support.browser import launched, tabs_of
+from tests.support.browser import BROWSERS, launched, tabs_of
 
 
 @pytest.fixture(scope="package")
@@ -10,9 +10,9 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(scope="package")
-async def browser(anyio_backend):
-    async with launched() as running:
+@pytest.fixture(scope="package", params=BROWSERS)
+async def browser(anyio_backend, request):
+    async with launched(request.param) as running:
         yield running
 
 

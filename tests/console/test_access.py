@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.console.situations import ask_approval
-from tests.support.browser import at, button
+from tests.support.browser import at, button, in_chromium
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,7 @@ async def test_a_role_is_offered_what_it_may_do_and_no_more(world, tabs, board, 
     assert await button(page, "Stop…").count() == (role == "owner")
 
 
+@in_chromium
 async def test_a_link_signs_in_leaves_no_trace_and_asks_before_replacing_a_sign_in(world, tabs):
     mine, theirs = [(await world.profile("owner", actor=actor)).token for actor in ("olga", "mallory")]
     page = await tabs.open(f"#token={mine}")

@@ -10,7 +10,7 @@ from playwright.async_api import expect
 
 import rescind
 from tests.console.situations import HOSTILE, MARKUP, ask_approval, leave_in_doubt
-from tests.support.browser import alter, at, button, region
+from tests.support.browser import alter, at, button, in_chromium, region
 
 
 async def test_hostile_text_stays_text_on_every_page(world, tabs, board):
@@ -113,6 +113,7 @@ async def test_an_intent_is_found_and_stopped_by_keyboard_alone(world, tabs):
     assert (await world.owner.receipt(intent)).cause.reason == "just say ?/"
 
 
+@in_chromium
 async def test_the_theme_follows_the_system_until_one_is_chosen(tabs):
     page = await tabs.signed_in()
     await page.emulate_media(color_scheme="dark")
@@ -122,6 +123,7 @@ async def test_the_theme_follows_the_system_until_one_is_chosen(tabs):
     await expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
 
 
+@in_chromium
 async def test_an_export_is_saved_whole_or_not_at_all(world, tabs):
     intent = await world.intent(HOSTILE, id="../a b.exe")
     lines = [line async for line in world.owner.export(intent)]
@@ -137,6 +139,7 @@ async def test_an_export_is_saved_whole_or_not_at_all(world, tabs):
     await expect(page.get_by_role("alert")).to_have_count(0)
 
 
+@in_chromium
 async def test_a_history_is_read_across_a_jump_in_its_sequence(world, tabs):
     intent, jump = await world.intent(), 2**32
     await world.owner.pause(intent)
@@ -186,6 +189,7 @@ async def test_a_history_is_read_across_a_jump_in_its_sequence(world, tabs):
     await expect(numbers.first).to_have_text("1,200")
 
 
+@in_chromium
 async def test_what_a_listing_left_out_is_named(world, tabs):
     await world.intent("Still listed")
     page = await tabs.signed_in()

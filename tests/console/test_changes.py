@@ -7,7 +7,7 @@ import re
 from playwright.async_api import expect
 
 from tests.console.situations import ask_approval
-from tests.support.browser import at, button, opened, region, tabs_of
+from tests.support.browser import at, button, in_chromium, opened, region, tabs_of
 from tests.support.harness import perform
 
 
@@ -128,6 +128,7 @@ async def test_a_lost_connection_is_shown_and_the_stream_resumes_where_it_broke(
         await expect(page.get_by_text("This view is stale")).to_be_hidden()
 
 
+@in_chromium
 async def test_a_change_whose_answer_was_lost_is_unknown_and_its_retry_does_nothing_twice(world, tabs):
     intent, keys = await world.intent(), []
     page = await tabs.signed_in(at(intent))

@@ -5,7 +5,7 @@ import re
 from playwright.async_api import expect
 
 from tests.console.situations import ask_approval, leave_in_doubt
-from tests.support.browser import button, opened
+from tests.support.browser import button, in_chromium, opened
 
 
 async def test_an_approval_goes_dead_with_the_reason_when_its_intent_changes(world, tabs, board):
@@ -30,6 +30,7 @@ async def test_an_approval_goes_dead_with_the_reason_when_its_intent_changes(wor
     assert not await world.events(stale, "decided", "decided_late")
 
 
+@in_chromium
 async def test_questions_proposals_and_doubts_are_decided_in_the_inbox(world, tabs):
     intent = await world.intent()
     await leave_in_doubt(world, intent)

@@ -6,7 +6,7 @@ import re
 from playwright.async_api import expect
 
 import rescind
-from tests.support.browser import at, button, opened, region
+from tests.support.browser import at, button, in_chromium, opened, region
 from tests.support.group_histories import GROUPS, SEED, History
 from tests.support.harness import perform
 
@@ -62,6 +62,7 @@ async def test_the_tenants_stop_and_pause_show_on_what_they_cover(world, tabs, b
     await expect(page.get_by_role("row", name="new")).to_contain_text("Tenant paused by ana")
 
 
+@in_chromium
 async def test_every_intent_that_acted_is_paged_in_the_address_and_exported(world, tabs, board):
     worker, pay = await world.connect(), board.effect("pay")
     ids = await asyncio.gather(*(world.intent(groups=["big"]) for _ in range(110)))

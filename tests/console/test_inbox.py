@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 import rescind
 from tests.console.situations import HOSTILE, MARKUP, ask_approval, leave_in_doubt
-from tests.support.browser import at, button, opened
+from tests.support.browser import at, button, in_chromium, opened
 from tests.support.harness import PATIENCE, perform, refusal
 
 # What does not fit across the screen, is too small for a finger, or would make a phone zoom in.
@@ -45,6 +45,7 @@ async def freeze_inbox(world, page):
         await page.wait_for_event("request", lambda request: "/v1/inbox?" in request.url)
 
 
+@in_chromium
 async def test_a_decision_that_comes_second_says_so_and_what_became_of_the_first(world, tabs, board):
     intent, agent = await world.intent(), await world.connect()
     pay = board.effect("pay", authority="privileged", undo="refund")
@@ -85,6 +86,7 @@ async def test_a_decision_that_comes_second_says_so_and_what_became_of_the_first
     assert board.writes == ["pay k-ran", "pay k-twice"]
 
 
+@in_chromium
 async def test_a_rejection_with_no_answer_stays_in_view_when_someone_approves(world, tabs, board, reviewer):
     request = await ask_approval(world, board, intent := await world.intent())
     page = await tabs.signed_in(link(intent, request=request), "reviewer")
@@ -99,6 +101,7 @@ async def test_a_rejection_with_no_answer_stays_in_view_when_someone_approves(wo
     assert (await reviewer.request(intent, request)).state == "rejected"
 
 
+@in_chromium
 async def test_a_request_shows_the_objective_that_it_acts_under_and_what_is_over_it(world, tabs, board):
     intent, agent = await world.intent("Ship 41", groups=["eu"]), await world.connect()
     deploy = board.effect("deploy", authority="privileged")
@@ -234,6 +237,7 @@ async def test_on_a_phone_all_fits_and_no_button_moves(world, tabs, board, revie
     assert await page.evaluate(MISFITS) == []
 
 
+@in_chromium
 async def test_a_finding_that_comes_second_says_so(world, tabs):
     await leave_in_doubt(world, intent := await world.intent())
     page = await tabs.signed_in(link(intent, operation="mail"))

@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 import rescind
 from tests.console.situations import leave_in_doubt
-from tests.support.browser import at, button, opened, region
+from tests.support.browser import at, button, in_chromium, opened, region
 from tests.support.harness import PATIENCE, perform, until
 
 
@@ -97,6 +97,7 @@ async def test_what_was_paid_is_never_merely_set_aside(world, tabs, board, worke
 
 
 @pytest.mark.parametrize(("action", "status"), [("Stop", "cancelled"), ("Pause", "paused")])
+@in_chromium
 async def test_a_page_that_has_not_heard_of_an_amendment_still_stops_the_work(world, tabs, action, status):
     intent = await world.intent()
     page = await tabs.signed_in(at(intent))

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 import rescind
 from tests.console.situations import MARKUP, ask_approval
-from tests.support.browser import alter, at, button, opened, region
+from tests.support.browser import alter, at, button, in_chromium, opened, region
 from tests.support.harness import perform, until
 from tests.support.shop import charge_effect
 from tests.support.tool_calls import caller, stopped_in_doubt
@@ -129,6 +129,7 @@ async def test_a_group_receipt_does_not_speak_for_work_that_has_gone_on_since(wo
 
 
 @pytest.mark.parametrize("epoch", [2, 0])
+@in_chromium
 async def test_a_stop_can_be_made_and_its_answer_read_while_nothing_else_can(world, tabs, epoch):
     intent, page = await world.intent(), await tabs.signed_in()
     await page.route("**/v1/intents/**", lambda route: route.fulfill(status=503, json={"detail": "checking"}))
@@ -152,6 +153,7 @@ async def test_a_stop_can_be_made_and_its_answer_read_while_nothing_else_can(wor
     assert await page.get_by_text("NATS could not record it").count() == (not epoch)
 
 
+@in_chromium
 async def test_an_incomplete_receipt_gives_no_comfort(world, tabs):
     intent, page = await world.intent(groups=["eu"]), await tabs.signed_in(at("eu", "groups"))
     await alter(

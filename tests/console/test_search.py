@@ -6,10 +6,11 @@ from playwright.async_api import expect
 
 from tests.console.situations import MARKUP, ask_approval, leave_in_doubt
 from tests.sdk.test_search import fail_undo
-from tests.support.browser import alter, region
+from tests.support.browser import alter, in_chromium, region
 from tests.support.harness import perform
 
 
+@in_chromium
 async def test_operations_are_found_by_value_and_an_empty_page_is_not_the_end(world, tabs, board):
     agent, refund = await world.connect(), board.effect("refund")
     for id, what in (("a", {MARKUP: 881}), ("b", 8810)):

@@ -33,6 +33,9 @@ _FIND_BARRIERS = """async () => {
 _REPORT_VIOLATIONS = """
 addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)))
 """
+# For a test that alters requests, reads their bodies, saves a file or emulates a setting. Playwright cannot
+# do those reliably in an ordinary Firefox.
+in_chromium = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 expect.set_options(timeout=PATIENCE * 1000)
 

@@ -5,7 +5,7 @@ import { h, text } from "./dom.js";
 import { attribution, notice } from "./parts.js";
 import { links } from "./router.js";
 
-/** A notice for the fence of a group or the tenant, if it is paused. */
+/** A notice for the fence of a group or the tenant, if it is paused. @param {Json} fence */
 export function pausedNotice({ selector, paused, pause }) {
   if (!paused) return null;
   const subject =
@@ -16,14 +16,20 @@ export function pausedNotice({ selector, paused, pause }) {
   return notice("warn", h("strong", subject, " is paused"), attribution(pause), ". ", meaning);
 }
 
-/** A notice for the latest cancel of a group or the tenant. `more` says what that means for the page. */
+/**
+ * A notice for the latest cancel of a group or the tenant. `more` says what that means for the page.
+ * @param {Json} fence
+ */
 export function stoppedNotice({ selector, cancel }, ...more) {
   if (!cancel) return null;
   const subject = selector.kind === "tenant" ? "The whole tenant" : "This group";
   return notice("info", h("strong", subject, " was stopped"), attribution(cancel), ". ", more);
 }
 
-/** Why a group's name matches nothing, from an answer of /name-check, with a link to each name like it. */
+/**
+ * Why a group's name matches nothing, from an answer of /name-check, with a link to each name like it.
+ * @param {Json} check
+ */
 export const misspelt = ({ warning, similar }, link = links.group) => [
   text(warning, "spelling"),
   similar.map((name) => [" ", h("a", { href: link(name) }, "Go to ", text(name))]),

@@ -72,7 +72,7 @@ export const value = (it) => (typeof it === "string" ? text(it) : h("code", isol
 const isolated = (source) =>
   source.split(/("(?:[^"\\]|\\.)*")/).map((piece, n) => (n % 2 ? text(piece) : piece));
 
-/** Who, when and why, of a revocation or a version. */
+/** Who, when and why, of a revocation or a version. @param {Json} change */
 export const attribution = ({ actor, at, reason }) => [
   " by ",
   text(actor, "who"),
@@ -89,7 +89,8 @@ export function table(columns, rows, className) {
       columns.map((name) => h("th", { scope: "col" }, name)),
     ),
   );
-  return h("div.scroll", h("table", { class: className }, head, h("tbody", rows)));
+  // A table that is wider than a phone must be scrollable by keyboard.
+  return h("div.scroll", { tabindex: 0 }, h("table", { class: className }, head, h("tbody", rows)));
 }
 
 /** A row that j and k can reach. Enter follows its first link or button. */

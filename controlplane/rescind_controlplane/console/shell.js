@@ -70,7 +70,8 @@ export function shell(page, section) {
 
 function staleness({ since, why }) {
   return h(
-    "div.staleness",
+    "section.staleness",
+    { "aria-label": "Connection" },
     icon("alert"),
     h(
       "span",

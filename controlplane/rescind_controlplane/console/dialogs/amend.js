@@ -75,7 +75,7 @@ export function amend(page, model) {
     try {
       if (of.mistake) throw new Error(of.mistake);
       mine.forecast = await post(path`/intents/${model.id}/forecast`, of, { signal: dialog.signal });
-      if (mine.forecast.difference.old_version !== base.version) model.refresh();
+      if (mine.forecast?.difference.old_version !== base.version) model.refresh();
     } catch (error) {
       mine.error = messageOf(error);
     }

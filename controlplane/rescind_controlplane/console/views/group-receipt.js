@@ -189,7 +189,7 @@ export class GroupReceipt {
         : !lines.refusal && empty(none),
       h(
         "footer",
-        total > 0 && muted(`${number(lines.items.length)} of ${count(total, "intent")}`),
+        Boolean(total) && muted(`${number(lines.items.length)} of ${count(total, "intent")}`),
         this.pager.view(lines.cursor),
       ),
     ];

@@ -30,7 +30,7 @@ const ACTIONS = { cancel: "Stop", pause: "Pause", resume: "Resume" };
 const lastStop = (fence) =>
   (fence?.cancel?.generation ?? 0) > (fence?.pause?.generation ?? 0) ? fence.cancel : fence?.pause;
 
-/** The stop that the receipt is of: the group's own, or the tenant's if that came later. */
+/** The stop that the receipt is of: the group's own, or the tenant's if that came later. @param {Json} status */
 function latestStop({ fence, tenant }) {
   const [own, above] = [fence, tenant].map(lastStop);
   return above && !(own && new Date(own.at) >= new Date(above.at)) ? above : own;
