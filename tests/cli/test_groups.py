@@ -3,7 +3,9 @@
 import asyncio
 
 import rescind
+from rescind_fence.store.store import open_store
 from tests.support import forked
+from tests.support.group_histories import archive
 from tests.support.harness import perform
 
 
@@ -28,6 +30,27 @@ async def test_a_group_is_found_and_accounted_for_under_the_tenants_stop(cli, wo
     assert (paid in notable, idle in notable) == (True, False)
     assert f'"{paid}","committed_before_cancel"' in exported
     assert f'"{idle}","cancelled_before_execution"' in exported
+
+
+async def test_a_lifted_pause_and_an_archived_member_are_owned_up_to(cli, world, board):
+    paid, _ = [await world.intent(groups=["g"]) for _ in range(2)]
+    await perform(await world.connect(), paid, board.effect("pay")(1), "pay")
+    await world.owner.complete(paid)
+    async with open_store(world.deployment.redis.url, watched=True) as store:
+        await archive(world, store, paid)
+    await world.owner.pause_group(rescind.WHOLE_TENANT)
+    await world.owner.resume_group(rescind.WHOLE_TENANT)
+
+    receipt, lines, as_json, _ = await asyncio.gather(
+        cli("group", "receipt", "g"),
+        cli("group", "outcomes", "g"),
+        cli("group", "outcomes", "g", "--notable", "--json"),
+        cli("group", "export", "nosuch", exits=3),
+    )
+    assert "UTC, which has been lifted" in receipt
+    assert "This leaves out what was done in 1 archived intent." in lines
+    assert "resumed since" in " ".join(lines.split())
+    assert (as_json["items"], as_json["archived"]) == ([], 1)
 
 
 async def test_a_misspelt_name_is_accepted_and_said_to_match_nothing(cli, world):

@@ -6,8 +6,9 @@ import re
 from playwright.async_api import expect
 
 import rescind
+from rescind_fence.store.store import open_store
 from tests.support.browser import at, button, in_chromium, opened, region
-from tests.support.group_histories import GROUPS, SEED, History
+from tests.support.group_histories import GROUPS, SEED, History, archive
 from tests.support.harness import perform
 
 
@@ -98,6 +99,25 @@ async def test_every_intent_that_acted_is_paged_in_the_address_and_exported(worl
         await button(receipt, "Export all as CSV").click()
     saved = (await (await saving.value).path()).read_text()
     assert [saved.count(outcome) for outcome in ("committed_before_cancel", "before_execution")] == [103, 7]
+
+    # The page in the address belongs to the earlier stop.
+    await world.owner.pause_group(rescind.WHOLE_TENANT)
+    await expect(receipt.get_by_role("button", name="Previous")).to_be_disabled()
+    assert len(await page_is(1, 50)) == 50
+
+
+async def test_a_lifted_pause_and_an_archived_member_show_among_the_lines(world, tabs, board):
+    paid, idle = [await world.intent(groups=["eu"]) for _ in range(2)]
+    await perform(await world.connect(), paid, board.effect("pay")(1), "pay")
+    await world.owner.complete(paid)
+    async with open_store(world.deployment.redis.url, watched=True) as store:
+        await archive(world, store, paid)
+    await world.owner.pause_group("eu")
+    receipt = region(await tabs.signed_in(at("eu", "groups") + "?outcome=any"), "Receipt")
+    await expect(receipt).to_contain_text("This leaves out what was done in 1 archived intent.")
+    await expect(receipt).not_to_contain_text(re.compile("Nothing took effect|resumed since"))
+    await world.owner.resume_group("eu")
+    await expect(receipt.get_by_role("row", name=idle)).to_contain_text("resumed since")
 
 
 async def test_a_misspelt_group_is_caught_and_the_right_one_stopped_on_a_phone(world, tabs):

@@ -80,13 +80,13 @@ def test_the_public_names_are_these():
         FoundOperation GaveUp Grant GroupEntry GroupFence GroupReceipt GroupStatus Guidance Impact
         InboxContext InboxRequest Intent Interpreter Invalid Ledgers Level ListedIntent MemberOutcome
         NameCheck Need NeedKind NextAction NoResult NotCommitted NotFound Operation OperationDetail
-        OperationEntry Outcome Outstanding Packet Page Partial PartitionStatus Patch Pending PlainReceipt
-        Policy Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
-        Remedy Replay RequestState RescindError Resource ResultLost Reversibility Revocation Revoked Role Run
-        SearchPage SearchResult Setback Source Stamped State StateRef Status Step StepState StopKind Task
-        TaskCall TaskCounts TaskFunction TaskState Token Turn TurnEntry TurnState Unavailable UndoReport
-        Unknown Unsearched Validity WHOLE_TENANT WaitState Webhook WebhookEvent WebhookWithSecret WhenBusy
-        Worker blocking connect effect
+        OperationEntry Outcome OutcomePage Outstanding Packet Page Partial PartitionStatus Patch Pending
+        PlainReceipt Policy Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused
+        Rehearsal Relation Remedy Replay RequestState RescindError Resource ResultLost Reversibility
+        Revocation Revoked Role Run SearchPage SearchResult Setback Source Stamped State StateRef Status Step
+        StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token Turn TurnEntry TurnState
+        Unavailable UndoReport Unknown Unsearched Validity WHOLE_TENANT WaitState Webhook WebhookEvent
+        WebhookWithSecret WhenBusy Worker blocking connect effect
     """
     assert (
         sorted(public(rescind).keys() - {"integrations", "targets", "testing", "tools"})

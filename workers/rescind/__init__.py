@@ -51,7 +51,7 @@ from rescind_fence.model.packets import Packet, Progress
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.plain_receipts import PlainReceipt
 from rescind_fence.model.policy import Policy, Rehearsal
-from rescind_fence.model.receipts import GroupReceipt, Impact, MemberOutcome, Outcome, Receipt
+from rescind_fence.model.receipts import GroupReceipt, Impact, MemberOutcome, Outcome, OutcomePage, Receipt
 from rescind_fence.model.recovery import PartitionStatus
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
 from rescind_fence.model.runs import TaskCall
@@ -128,6 +128,7 @@ __all__ = [
     "OperationDetail",
     "OperationEntry",
     "Outcome",
+    "OutcomePage",
     "Outstanding",
     "Packet",
     "Page",

@@ -1,21 +1,22 @@
 """Accounts of many intents, counted a page at a time: what a stop would touch, and what a group's did."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rescind_fence import limits, scopes
 from rescind_fence.actions import current_state
 from rescind_fence.actions import groups as actions
 from rescind_fence.actions.damage import Damaged, unless_damaged
 from rescind_fence.actions.registry import serves
-from rescind_fence.errors import Invalid
+from rescind_fence.errors import Conflict, Invalid, NotFound
 from rescind_fence.model import receipts as model
 from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.groups import TENANT, Selector, latest_stop
-from rescind_fence.model.intents import Revocation
+from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import State
 from rescind_fence.records import fences, groups, intents, tasks
 from rescind_fence.records import receipts as records
@@ -31,6 +32,20 @@ from rescind_fence.wire import Page
 T = TypeVar("T")
 
 _PAGE = 200
+_TRIES = 3
+
+
+class _Stops(NamedTuple):
+    """A group's own latest stop, and the latest to cover it, which may be the tenant's."""
+
+    own: Revocation | None
+    latest: Revocation
+    # The latter is a pause that has been lifted.
+    resumed: bool
+
+    @property
+    def name(self) -> str:
+        return f"{'g' if self.latest.group else 't'}{self.latest.generation}"
 
 
 @serves(model.PreviewIntent)
@@ -55,19 +70,24 @@ async def member_ids(store: Store, ctx: RequestContext, request: model.ListMembe
 async def group_receipt(
     store: Store, ctx: RequestContext, request: model.ReadGroupReceipt
 ) -> model.GroupReceiptPart:
-    tenant, group = ctx.tenant, request.selector.key
-    own, stop = await _stops(store, tenant, request.selector, first=request.cursor is None)
+    return await _under_one_stop(store, ctx.tenant, request, partial(_part, store, ctx.tenant, request))
+
+
+async def _part(
+    store: Store, tenant: str, request: model.ReadGroupReceipt, stops: _Stops
+) -> model.GroupReceiptPart:
+    group, stop = request.selector.key, stops.latest
     members, cursor = await _members(store, tenant, group, request.cursor)
     found, damaged = await _read_each(members, lambda keys: _account(store, keys, stop))
     # Last of all, so that a member that is archived between two pages is not missed.
-    gone = partial(groups.archived, tenant=tenant, group=group, stops=(own or stop, stop))
-    archived = sum(await store.read_all(gone)) if cursor is None else 0
+    archived = await _archived(store, tenant, group, stops) if cursor is None else 0
     covered = [account for account in found if isinstance(account, Account)]
     ours = group, stop.group
     accounts = [account for account in covered if account.cause.group in ours or account.eventful]
-    lines, tallies = [account.line() for account in accounts], [account.tally for account in accounts]
+    lines = [account.line(resumed=stops.resumed) for account in accounts]
+    tallies = [account.tally for account in accounts]
     buckets = sum((Counter(tally.operations) for tally in tallies), Counter[Bucket]())
-    runs = sum((Counter(tally.runs) for tally in tallies), Counter[RunState]())
+    runs = sum((Counter(account.runs(stop)) for account in accounts), Counter[RunState]())
     lost = any(tally.incomplete for tally in tallies)
     unfenced = sorted({name for tally in tallies for name in tally.unfenced})[: limits.LISTED]
     return model.GroupReceiptPart(
@@ -78,7 +98,7 @@ async def group_receipt(
         unsettled=sum(buckets[bucket] for bucket in (*UNSETTLED, Bucket.FAILED)) + len(damaged),
         needs_person=sum(line.needs_person for line in lines) + len(damaged),
         runs=rules.run_counts(runs),
-        dropped_tasks=sum(tally.dropped_tasks for tally in tallies),
+        dropped_tasks=sum(one.tally.dropped_tasks for one in accounts if not one.ended_before(stop)),
         cleanups=sum((tally.cleanups for tally in tallies), CleanupCounts()),
         notable=[(line.intent, line.outcome) for line in lines if line.notable],
         cursor=cursor,
@@ -89,45 +109,83 @@ async def group_receipt(
         nothing_lost=not lost,
         damaged=tuple(damaged[: limits.LISTED]),
         observed=sum(tally.observed for tally in tallies),
-        ended_earlier=sum(account.cause.group not in ours for account in accounts),
+        ended_earlier=sum(account.ended_before(stop) for account in accounts),
         created_since=len(found) - len(covered),
         reopened_since=sum(account.reopened for account in covered),
+        resumed_since=stops.resumed,
     )
 
 
 @serves(model.ListOutcomes)
-async def outcomes(
-    store: Store, ctx: RequestContext, request: model.ListOutcomes
-) -> Page[model.MemberOutcome]:
-    tenant, cursor = ctx.tenant, request.cursor
-    _, stop = await _stops(store, tenant, request.selector, first=cursor is None)
+async def outcomes(store: Store, ctx: RequestContext, request: model.ListOutcomes) -> model.OutcomePage:
+    return await _under_one_stop(store, ctx.tenant, request, partial(_lines, store, ctx.tenant, request))
+
+
+async def _lines(store: Store, tenant: str, request: model.ListOutcomes, stops: _Stops) -> model.OutcomePage:
+    group = request.selector.key
+    any_covered, cursor = _resume(request.cursor, stops) if request.cursor is not None else (False, None)
     items: list[model.MemberOutcome] = []
     damaged: list[str] = []
     left = _PAGE
     while room := min(request.limit - len(items), left):
-        members, cursor = await _members(store, tenant, request.selector.key, cursor, room)
-        found, unread = await _read_each(members, lambda keys: _account(store, keys, stop))
-        lines = (account.line() for account in found if isinstance(account, Account))
+        members, cursor = await _members(store, tenant, group, cursor, room)
+        found, unread = await _read_each(members, lambda keys: _account(store, keys, stops.latest))
+        lines = [account.line(resumed=stops.resumed) for account in found if isinstance(account, Account)]
         items += (
             n for n in lines if request.outcome in (None, n.outcome) and (n.notable or not request.notable)
         )
         damaged += unread
+        any_covered |= bool(lines or unread)
         left = left - room if cursor else 0
-    return Page(items, cursor, tuple(damaged))
+    archived = await _archived(store, tenant, group, stops)
+    # An empty list would read as "no intent acted".
+    if not (cursor or any_covered or archived):
+        if stops.own is None:
+            raise model.no_receipt(request.selector, stops.latest, resumed=stops.resumed)
+        raise NotFound(f"the latest stop found no intent in {request.selector}, so there are no outcomes")
+    cursor = cursor and f"{stops.name}.{int(any_covered)}.{cursor}"
+    return model.OutcomePage(items, cursor, tuple(damaged), archived)
 
 
-async def _stops(
-    store: Store, tenant: str, selector: Selector, *, first: bool
-) -> tuple[Revocation | None, Revocation]:
-    """The group's own latest stop, and the latest to cover it, which may be the tenant's."""
-    found = await store.read(
+def _resume(cursor: str, stops: _Stops) -> tuple[bool, str]:
+    """Whether the earlier pages had a member that the stop covered, and where the members go on."""
+    if not (parts := re.fullmatch(r"([gt][0-9]+)\.([01])\.(.+)", cursor)):
+        raise Invalid("the cursor does not belong to this listing")
+    if parts[1] != stops.name:
+        raise Conflict("the group was stopped again since the first page of its outcomes; start again")
+    return parts[2] == "1", parts[3]
+
+
+async def _under_one_stop(
+    store: Store,
+    tenant: str,
+    request: model.ReadGroupReceipt | model.ListOutcomes,
+    read: Callable[[_Stops], Awaitable[T]],
+) -> T:
+    """A member answers for the newest stop that has reached it, so a page that a stop cut into is redone."""
+    stops = await _stops(store, tenant, request.selector, enforce=request.cursor is None)
+    for _ in range(_TRIES):
+        page = await read(stops)
+        if (await _stops(store, tenant, request.selector, enforce=False)).name == stops.name:
+            return page
+        stops = await _stops(store, tenant, request.selector, enforce=True)
+    raise Conflict("the group was stopped again while its receipt was being counted; ask again")
+
+
+async def _stops(store: Store, tenant: str, selector: Selector, *, enforce: bool) -> _Stops:
+    own, above = await store.read(
         store.home, each([groups.original(tenant, key) for key in (selector.key, TENANT)])
     )
-    if (stop := latest_stop(*found)) is None:
+    if (stop := latest_stop(own, above)) is None:
         raise model.no_receipt(selector)
-    if first:
-        await asyncio.gather(*(actions.enforce(store, tenant, fence) for fence in found if fence))
-    return latest_stop(found[0]), stop
+    if enforce:
+        await asyncio.gather(*(actions.enforce(store, tenant, fence) for fence in (own, above) if fence))
+    stopped = own if stop.group else above
+    return _Stops(latest_stop(own), stop, stop.kind is StopKind.PAUSED and not (stopped and stopped.paused))
+
+
+async def _archived(store: Store, tenant: str, group: str, stops: _Stops) -> int:
+    return sum(await store.read_all(lambda p: groups.archived(p, tenant, group, stops.own, stops.latest)))
 
 
 async def _read_each(

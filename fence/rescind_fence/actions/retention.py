@@ -75,7 +75,7 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
     eventful = Account(keys.id, ending, tally, found.state.fences).eventful
     stopped = zip(joined, causes, strict=True)
     counted_in = {m.group for m, cause in stopped if cause and (cause.group == m.group or eventful)}
-    return rules.Verdict(found, ending, tally, counted_in, erased)
+    return rules.Verdict(found, ending, tally, counted_in, eventful, erased)
 
 
 async def exported(store: Store, keys: IntentKeys, verdict: rules.Verdict) -> AsyncIterator[str]:

@@ -17,6 +17,7 @@ _STATES = {
     State.NOT_FOUND: "{n} was not found at the target, but could still land: {names}.",
 }
 _FAILED = "{n} failed with an error, and may have taken effect in part before that: {names}."
+_RESUMED = "The pause has since been lifted, and this does not cover what followed. "
 _PLURAL = {" was ": " were ", " is in ": " are in ", " it may ": " they may "}
 # "Cancelled" would read as an outcome, which the request alone does not justify.
 _REQUESTS = {
@@ -38,7 +39,7 @@ def summarise(receipt: Receipt) -> str:
 
 def summarise_group(receipt: GroupReceipt, group: str) -> str:
     since = _since(receipt)
-    if not receipt.outcomes and not (receipt.already_ended or receipt.archived or receipt.damaged):
+    if receipt.found_nothing:
         return f"No intent was there to stop{f'.{since}' if since else ': check the spelling.'}"
     part = "" if receipt.cause.group == group else f"This is the account of the group {group!r} alone. "
     covered = f"{part}It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
@@ -46,7 +47,7 @@ def summarise_group(receipt: GroupReceipt, group: str) -> str:
         covered += f", of which {receipt.ended_earlier} had ended earlier"
     if receipt.already_ended:
         covered += f", and leaves out {receipt.already_ended} that had already ended with no effect"
-    return f"{_summary(receipt, [])} {covered}.{since}"
+    return f"{_RESUMED * receipt.resumed_since}{_summary(receipt, [])} {covered}.{since}"
 
 
 def _since(receipt: GroupReceipt) -> str:

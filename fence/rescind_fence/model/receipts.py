@@ -191,7 +191,7 @@ class GroupReceipt(Struct, frozen=True):
     notable: list[tuple[str, Outcome]]
     # The receipt of some member is incomplete.
     incomplete: bool = False
-    # Intents that it stopped and that have been archived since. No count has them, so it is not `certain`.
+    # Archived intents that it stopped, or that had acted earlier. No count has them, so it is not `certain`.
     archived: int = 0
     failed: int = 0
     unfenced: tuple[str, ...] = ()
@@ -204,6 +204,13 @@ class GroupReceipt(Struct, frozen=True):
     # Members that were created since, and that were reopened since. Their later work is in no count.
     created_since: int = 0
     reopened_since: int = 0
+    # `cause` is a pause that has been lifted. The work that followed is in no count.
+    resumed_since: bool = False
+
+    @property
+    def found_nothing(self) -> bool:
+        """The stop found no intent in the group, whose name may be misspelt."""
+        return not (self.outcomes or self.already_ended or self.archived or self.damaged)
 
 
 class GroupReceiptPart(Struct, frozen=True):
@@ -234,6 +241,7 @@ class GroupReceiptPart(Struct, frozen=True):
     ended_earlier: int = 0
     created_since: int = 0
     reopened_since: int = 0
+    resumed_since: bool = False
 
     @property
     def lost_data(self) -> bool:
@@ -256,6 +264,8 @@ class MemberOutcome(Struct, frozen=True):
     actor: str
     at: datetime
     reopened_since: bool
+    # `stop` is a pause that has been lifted.
+    resumed_since: bool
 
     @property
     def notable(self) -> bool:
@@ -263,8 +273,23 @@ class MemberOutcome(Struct, frozen=True):
         return self.outcome not in CLEAN
 
 
-def no_receipt(selector: Selector) -> NotFound:
-    return NotFound(f"{selector} has never been cancelled or paused, so it has no receipt")
+class OutcomePage(Page[MemberOutcome], frozen=True):
+    """Some of the lines of a group's receipt."""
+
+    # How many members of the whole group have no line, since they are archived.
+    archived: int = 0
+
+
+def no_receipt(selector: Selector, above: Revocation | None = None, *, resumed: bool = False) -> NotFound:
+    """`above` is a stop of the whole tenant that found no intent in the group."""
+    if above is None:
+        return NotFound(f"{selector} has never been cancelled or paused, so it has no receipt")
+    paused = above.kind is StopKind.PAUSED
+    later = ". Any that joined it later is paused with the tenant" if paused and not resumed else ""
+    return NotFound(
+        f"{selector} has no receipt: it has never been stopped by name, and the whole tenant's "
+        f"{'pause' if paused else 'cancel'} found no intent in it{later}"
+    )
 
 
 class _OfMembers(Request[T], frozen=True):
@@ -298,7 +323,7 @@ class ReadGroupReceipt(_OfMembers[GroupReceiptPart], frozen=True):
     reads = Reads.SCAN
 
 
-class ListOutcomes(_OfMembers[Page[MemberOutcome]], frozen=True):
+class ListOutcomes(_OfMembers[OutcomePage], frozen=True):
     method = "group.outcomes"
     needs_sole_primary = True
     reads = Reads.SCAN

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rescind_fence import limits, timestamps
-from rescind_fence.model.groups import TENANT, GroupEvent, GroupFence
+from rescind_fence.model.groups import TENANT, GroupEvent, GroupFence, latest_stop
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import task_queues
 from rescind_fence.records.fences import Fence
@@ -22,7 +22,13 @@ _GENERATION = "generation\0"
 _STOPPED = "stopped\0"
 _PAUSED = "paused\0"
 _WALKED = "walked\0"
+# Counts of archived members. For each stop: those that its receipt had counted.
 _ARCHIVED = "archived\0"
+# For each group: those that had acted, for which every later stop's receipt must account too.
+_ACTED = "archived-acted\0"
+# For each stop: those of the latter that it had counted, and those that were created after it.
+_ACTED_COUNTED = "archived-acted-counted\0"
+_ACTED_LATER = "archived-acted-later\0"
 _CHANGED_AT = "changed-at"
 _MEMBER_OF = "member-of\0"
 _HISTORY_SHOWN = 20
@@ -215,28 +221,41 @@ def join(keys: IntentKeys, joined: Sequence[Membership]) -> list[steps.Write]:
     ]
 
 
-def leave(keys: IntentKeys, joined: Sequence[Membership], counted_in: set[str]) -> list[steps.Write]:
-    """For an intent that is archived. Each receipt that counted it is to say that it is missing."""
-    listing, counted = (
-        keys.partition.intents(keys.tenant),
-        {m.group: m for m in joined if m.group in counted_in},
-    )
-    writes: list[steps.Write] = []
+def leave(
+    keys: IntentKeys, joined: Sequence[Membership], counted_in: set[str], *, acted: bool
+) -> list[steps.Write]:
+    """For an intent that is archived. Each receipt that would count it is to say that it is missing."""
+    listing = keys.partition.intents(keys.tenant)
+    counted = {m.group: m for m in joined if m.group in counted_in}
+    fields: list[str] = []
     for group in (membership.group for membership in joined):
-        writes.append(steps.Remove(listing, index.join("member", group, keys.id)))
+        if acted:
+            fields.append(_ACTED + group)
         if under := counted.get(group) or counted.get(TENANT):
-            writes.append(steps.Increment(keys.groups, _archived(group, under.group, under.generation), 1))
-    return writes
+            stop = _under(group, under.group, under.generation)
+            fields += [_ARCHIVED + stop, _ACTED_COUNTED + stop] if acted else [_ARCHIVED + stop]
+        elif acted and (before := latest_stop(*(m.fence for m in joined if m.group in (group, TENANT)))):
+            fields.append(_ACTED_LATER + _under(group, before.group, before.generation))
+    return [
+        *(steps.Remove(listing, index.join("member", m.group, keys.id)) for m in joined),
+        *(steps.Increment(keys.groups, field, 1) for field in fields),
+    ]
 
 
-def archived(partition: PartitionKeys, tenant: str, group: str, stops: Iterable[Revocation]) -> Query[int]:
-    """The group's members that were archived after these stops, which are its own or the tenant's."""
-    fields = {_archived(group, stop.group, stop.generation) for stop in stops}
-    return each([one(steps.Get(partition.groups(tenant), field), int) for field in fields]).map(sum)
+def archived(
+    partition: PartitionKeys, tenant: str, group: str, own: Revocation | None, latest: Revocation
+) -> Query[int]:
+    """The archived members that the latest stop's receipt lacks. That is its `own` stop, or the tenant's."""
+    last = _under(group, latest.group, latest.generation)
+    signs = {_ACTED + group: 1, _ACTED_LATER + last: -1}
+    for stop in (last, _under(group, group, own.generation) if own else last):
+        signs |= {_ARCHIVED + stop: 1, _ACTED_COUNTED + stop: -1}
+    counts = each([one(steps.Get(partition.groups(tenant), field), int) for field in signs])
+    return counts.map(lambda found: sum(n * sign for n, sign in zip(found, signs.values(), strict=True)))
 
 
-def _archived(group: str, stopped: str | None, generation: int) -> str:
-    return f"{_ARCHIVED}{generation}\0{group}" + ("" if stopped == group else "\0tenant")
+def _under(group: str, stopped: str | None, generation: int) -> str:
+    return f"{generation}\0{group}" + ("" if stopped == group else "\0tenant")
 
 
 def apply_stop(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:

@@ -26,6 +26,7 @@ from rescind_fence.transactions import IntentKeys, PartitionKeys, Plan, RequestC
 
 # When the reconciler takes over the copying, in case the replica that began it has died.
 _COPY_WITHIN = 1_000
+_LIVE = RunState.RUNNING, RunState.BLOCKED
 
 
 def change(
@@ -98,7 +99,7 @@ class Account(NamedTuple):
         """A receipt that left it out would miss something."""
         tally = self.tally
         # The run that reported an ending is not stopped by it.
-        live = tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED] > bool(self.cause.run)
+        live = sum(tally.runs[state] for state in _LIVE) > bool(self.cause.run)
         cleaning = tally.cleanups.pending or tally.cleanups.failed or tally.cleanups.done
         return bool(tally.count(*Bucket) or tally.unproven or live or cleaning)
 
@@ -110,7 +111,15 @@ class Account(NamedTuple):
         # One ending can replace another with no reopening. A withdrawal makes a version, as a reopening does.
         return cause.kind in ENDINGS and hold.version - (hold.kind in WITHDRAWALS) > cause.version
 
-    def line(self) -> MemberOutcome:
+    def ended_before(self, stop: Revocation) -> bool:
+        return (self.cause.group, self.cause.generation) != (stop.group, stop.generation)
+
+    def runs(self, stop: Revocation) -> dict[RunState, int]:
+        """A stop takes no credit for runs that were over before it."""
+        earlier = self.ended_before(stop)
+        return {state: n for state, n in self.tally.runs.items() if state in _LIVE or not earlier}
+
+    def line(self, *, resumed: bool) -> MemberOutcome:
         cause, tally = self.cause, self.tally
         return MemberOutcome(
             intent=self.id,
@@ -124,4 +133,5 @@ class Account(NamedTuple):
             actor=cause.actor,
             at=cause.at,
             reopened_since=self.reopened,
+            resumed_since=resumed and cause.kind is StopKind.PAUSED,
         )

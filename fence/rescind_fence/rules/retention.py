@@ -39,6 +39,8 @@ class Verdict(NamedTuple):
     tally: Tally
     # The groups whose latest receipt counts it.
     counted_in: set[str]
+    # It did something, or may have, so no later receipt of its groups is whole without it.
+    eventful: bool
     erased: Erased | None = None
 
     @property
@@ -96,7 +98,7 @@ def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
             keys.partition.jobs, timestamps.from_date(marker.at), Rank.COLLECT
         ),
     )
-    txn.write(*groups.leave(keys, joined, verdict.counted_in))
+    txn.write(*groups.leave(keys, joined, verdict.counted_in, acted=verdict.eventful))
     return txn
 
 

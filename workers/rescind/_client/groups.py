@@ -3,6 +3,7 @@
 import enum
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import astuple, replace
@@ -16,10 +17,10 @@ from rescind_fence.model import groups as model
 from rescind_fence.model import receipts
 from rescind_fence.model.groups import GroupEntry, GroupFence, GroupStatus, NameCheck
 from rescind_fence.model.history import Source
-from rescind_fence.model.intents import Revocation, WhichPause
+from rescind_fence.model.intents import WhichPause
 from rescind_fence.model.operations import State
 from rescind_fence.model.receipt_summary import summarise_group
-from rescind_fence.model.receipts import GroupReceipt, Impact, MemberOutcome, Outcome
+from rescind_fence.model.receipts import GroupReceipt, Impact, Outcome, OutcomePage
 from rescind_fence.wire import Page
 
 
@@ -128,8 +129,6 @@ class GroupCalls(Connected):
             if progress:
                 progress(sum(total.outcomes.values()) + total.already_ended)
             total = _sum(total, await self._call(receipts.ReadGroupReceipt(_group(group), total.cursor)))
-        if not (total.outcomes or total.already_ended or total.archived or total.damaged):
-            await self._require_own_stop(group, total.cause)
         settled = total.unsettled == total.failed
         unproven = total.counts[State.NOT_FOUND] or total.failed or total.unfenced
         receipt = GroupReceipt(
@@ -154,7 +153,10 @@ class GroupCalls(Connected):
             ended_earlier=total.ended_earlier,
             created_since=total.created_since,
             reopened_since=total.reopened_since,
+            resumed_since=total.resumed_since,
         )
+        if receipt.found_nothing:
+            await self._require_own_stop(group, receipt)
         return replace(receipt, summary=summarise_group(receipt, _group(group).key))
 
     async def group_outcomes(
@@ -165,30 +167,37 @@ class GroupCalls(Connected):
         notable: bool = False,
         limit: int = 50,
         cursor: str | None = None,
-    ) -> Page[MemberOutcome]:
+    ) -> OutcomePage:
         """List each intent's line in a group's receipt. A page may be empty and still have a cursor.
 
-        `notable` gives only those where something did or may have happened.
+        `notable` gives only those where something did or may have happened. It raises `NotFound` if the
+        stop found no intent, and `Conflict` if there has been another stop since the first page.
         """
         wanted = None if outcome is None else choice(Outcome, "outcome", outcome)
         return await self._call(receipts.ListOutcomes(_group(group), cursor, wanted, notable, limit))
 
     async def export_group(self, group: Group) -> AsyncIterator[str]:
         """Yield every intent's line in a group's receipt as CSV, each with its line ending."""
-        page = await self.group_outcomes(group, limit=limits.PAGE_ITEMS)
+        fetch = partial(self.group_outcomes, group, limit=limits.PAGE_ITEMS)
+        page = await fetch()
+        # Nothing is yielded until it is known that the stop found an intent.
+        while page.cursor and not (page.items or page.damaged):
+            page = await fetch(cursor=page.cursor)
         yield group_export.heading()
         while True:
             for line in (*map(group_export.row, page), *map(group_export.damaged, page.damaged)):
                 yield line
             if page.cursor is None:
-                return
-            page = await self.group_outcomes(group, limit=limits.PAGE_ITEMS, cursor=page.cursor)
+                break
+            page = await fetch(cursor=page.cursor)
+        if page.archived:
+            yield group_export.archived(page.archived)
 
-    async def _require_own_stop(self, group: Group, cause: Revocation) -> None:
+    async def _require_own_stop(self, group: Group, receipt: GroupReceipt) -> None:
         """A stop of the tenant that found nothing in a group gives that group no receipt."""
         selector = _group(group)
-        if cause.group != selector.key and not (await self.group(group)).fence.last_stop:
-            raise receipts.no_receipt(selector)
+        if receipt.cause.group != selector.key and not (await self.group(group)).fence.last_stop:
+            raise receipts.no_receipt(selector, receipt.cause, resumed=receipt.resumed_since)
 
     async def _change(
         self,
@@ -241,6 +250,7 @@ def _sum(a: receipts.GroupReceiptPart, b: receipts.GroupReceiptPart) -> receipts
         ended_earlier=a.ended_earlier + b.ended_earlier,
         created_since=a.created_since + b.created_since,
         reopened_since=a.reopened_since + b.reopened_since,
+        resumed_since=b.resumed_since,
         cursor=b.cursor,
     )
 

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rescind import WHOLE_TENANT, Invalid, NotFound, Outcome, RescindError, Unavailable
+from rescind import WHOLE_TENANT, Invalid, NotFound, Outcome, OutcomePage, RescindError, Unavailable
 from rescind._client.groups import Group
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli.options import Cursor, DryRun, Json, Limit, Reason, Source, Wait, fetch_pages
@@ -146,8 +146,18 @@ def outcomes(
     """List each intent's line in the group's receipt."""
     group = _group(name, whole_tenant)
     with connect() as client, _checking_spelling(client, group, as_json):
-        fetch = partial(client.group_outcomes, group, outcome=outcome, notable=notable)
-        show(fetch_pages(fetch, limit, cursor), groups.outcomes, as_json=as_json)
+        archived = 0
+
+        def fetch(limit: int, cursor: str | None) -> OutcomePage:
+            nonlocal archived
+            page = client.group_outcomes(group, outcome=outcome, notable=notable, limit=limit, cursor=cursor)
+            archived = page.archived
+            return page
+
+        found = fetch_pages(fetch, limit, cursor)
+        show(
+            OutcomePage(found.items, found.cursor, found.damaged, archived), groups.outcomes, as_json=as_json
+        )
 
 
 @app.command()
@@ -208,8 +218,7 @@ def _receipt(client: Client, group: Group, give_up: float, as_json: bool) -> NoR
                 break
             time.sleep(_POLL_SECONDS)
     show(counted, groups.receipt, as_json=as_json)
-    found = counted.outcomes or counted.already_ended or counted.damaged or counted.archived
-    raise typer.Exit(exit_for(counted) if found else Exit.NOT_FOUND)
+    raise typer.Exit(Exit.NOT_FOUND if counted.found_nothing else exit_for(counted))
 
 
 def _group(name: str | None, whole_tenant: bool) -> Group:

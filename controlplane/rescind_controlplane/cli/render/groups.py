@@ -34,7 +34,13 @@ def status(shown: rescind.GroupStatus) -> RenderableType:
 def receipt(shown: rescind.GroupReceipt) -> RenderableType:
     state = flags(fenced=not shown.observed, settled=shown.settled, certain=shown.certain)
     damaged = (("damaged", id) for id in shown.damaged)
-    rows = [("summary", shown.summary), ("reason", shown.cause.reason), ("state", state)]
+    lifted = shown.resumed_since and f"the pause at {moment(shown.cause.at)}, which has been lifted"
+    rows = [
+        ("summary", shown.summary),
+        ("reason", shown.cause.reason),
+        ("up to", lifted or ""),
+        ("state", state),
+    ]
     parts: list[RenderableType] = [facts([*rows, *outside(shown.unfenced), *damaged])]
     if shown.outcomes:
         counts = ((marked(o), shown.outcomes[o]) for o in rescind.Outcome if o in shown.outcomes)
@@ -48,13 +54,18 @@ def receipt(shown: rescind.GroupReceipt) -> RenderableType:
     return Group(*parts)
 
 
-def outcomes(page: rescind.Page[MemberOutcome]) -> RenderableType:
+def outcomes(page: rescind.OutcomePage) -> RenderableType:
     def cells(member: MemberOutcome) -> tuple[object, ...]:
         stop = f"{member.stop} by {member.actor} at {moment(member.at)}"
-        stop += ", reopened since" * member.reopened_since + ", NOT FENCED" * (not member.fenced)
+        stop += ", reopened since" * member.reopened_since + ", resumed since" * member.resumed_since
+        stop += ", NOT FENCED" * (not member.fenced)
         return member.intent, marked(member.outcome), sum(member.counts[state] for state in _EFFECTS), stop
 
-    return paged(page, ["intent", "outcome", "took effect", "stop"], map(cells, page), "No intent matches.")
+    headings = ["intent", "outcome", "took effect", "stop"]
+    if not page.archived:
+        return paged(page, headings, map(cells, page), "No intent matches.")
+    left_out = f"This leaves out what was done in {page.archived} archived intent{'s' * (page.archived > 1)}."
+    return Group(text(left_out, "bold"), paged(page, headings, map(cells, page), "No other intent matches."))
 
 
 def listing(page: rescind.Page[GroupEntry], tenant: rescind.GroupFence) -> RenderableType:

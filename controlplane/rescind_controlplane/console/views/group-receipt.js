@@ -87,7 +87,7 @@ export class GroupReceipt {
   /** They can take as long to find as the receipt, so they are read again only when it has changed. */
   async #readLines() {
     const { current: receipt, pager } = this;
-    if (!receipt) return;
+    if (!receipt || !coversAny(receipt)) return;
     const state = () => JSON.stringify([this.current, this.#filters, pager.cursor]);
     const of = state();
     if (this.#lines?.of === of) return;
@@ -96,10 +96,17 @@ export class GroupReceipt {
     const query = { ...filter, limit: ROWS, cursor: pager.cursor };
     const lines = await getAll(`${this.group.where}/outcomes`, query, { signal: this.page.signal }).catch(
       (error) => {
+        if (hasStatus(error, 404, 409)) return null;
         if (!hasStatus(error, 400, 422)) throw error;
         return { items: [], refusal: error.message };
       },
     );
+    // There has been another stop, whose lines start afresh.
+    if (!lines) {
+      if (query.cursor && query.cursor === pager.cursor) pager.reset();
+      this.#lines = null;
+      return;
+    }
     // A busy receipt changes all the time, and must not keep its lines from being shown.
     if (query.cursor === pager.cursor && outcome === this.#filters.outcome) this.#lines = { ...lines, of };
   }
@@ -166,9 +173,13 @@ export class GroupReceipt {
   #table(names, receipt) {
     const lines = this.#lines;
     if (!lines) return [loading(), h("footer", this.pager.view(null, true))];
-    const line = ({ intent, outcome, counts, stop, actor, at, reopened_since, fenced }) => {
+    const line = ({ intent, outcome, counts, stop, actor, at, reopened_since, resumed_since, fenced }) => {
       const effects = counts.committed + counts.partial + counts.compensated;
-      const since = [reopened_since && ", reopened since", !fenced && ", not fenced"];
+      const since = [
+        reopened_since && ", reopened since",
+        resumed_since && ", resumed since",
+        !fenced && ", not fenced",
+      ];
       const ended = muted(FENCES[stop] ?? stop, " by ", text(actor), " at ", moment(at), since);
       return row(
         intent,
@@ -181,8 +192,10 @@ export class GroupReceipt {
     const columns = ["Intent", "Outcome", "Took effect", "Up to"];
     const notable = Object.entries(receipt.outcomes).filter(([outcome]) => !CLEAN.includes(outcome));
     const total = !this.#filters.outcome && notable.reduce((sum, [, n]) => sum + n, 0);
-    const none = this.pager.cursor ? "There are no more." : "No intent matches.";
+    const none = this.pager.cursor ? "There are no more." : `No ${receipt.archived ? "other " : ""}intent matches.`;
+    const archived = `This leaves out what was done in ${count(receipt.archived, "archived intent")}.`;
     return [
+      receipt.archived > 0 && h("div.body", notice("warn", archived)),
       lines.refusal ? h("div.body", notice("bad", text(lines.refusal))) : damagedNotice(lines),
       lines.items.length > 0
         ? table(columns, lines.items.map(line), "stacked")

@@ -13,8 +13,8 @@ from rescind_fence.model.receipts import (
     GroupReceipt,
     Impact,
     ListOutcomes,
-    MemberOutcome,
     Outcome,
+    OutcomePage,
     PreviewGroup,
     ReadGroupReceipt,
 )
@@ -78,10 +78,11 @@ async def group_outcomes(
     notable: bool = False,
     limit: Limit = 50,
     cursor: Cursor = None,
-) -> Page[MemberOutcome]:
+) -> OutcomePage:
     """Each intent's line in the receipt. A page may be empty and still have a cursor.
 
-    `notable` gives only those where something did or may have happened.
+    `notable` gives only those where something did or may have happened. The answer is 404 if the stop
+    found no intent, and 409 if there has been another stop since the first page.
     """
     return await ctx(ListOutcomes(_selector(group), cursor, outcome, notable, limit))
 
