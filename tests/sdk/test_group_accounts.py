@@ -139,7 +139,7 @@ async def test_a_stop_counts_no_run_or_task_that_was_over_before_it(world, board
     async with worker.run(done, version=1) as run:
         await run.perform(board.effect("pay")(1), key="pay")
         await run.complete("done")
-    await owner.submit(rescind.TaskCall("unserved"), busy, version=1)
+    await owner.submit(rescind.TaskCall("unserved", {}), busy, version=1)
     with pytest.raises(rescind.Revoked):  # noqa: PT012
         async with worker.run(busy, version=1):
             await owner.cancel_group("g")

@@ -192,7 +192,9 @@ export class GroupReceipt {
     const columns = ["Intent", "Outcome", "Took effect", "Up to"];
     const notable = Object.entries(receipt.outcomes).filter(([outcome]) => !CLEAN.includes(outcome));
     const total = !this.#filters.outcome && notable.reduce((sum, [, n]) => sum + n, 0);
-    const none = this.pager.cursor ? "There are no more." : `No ${receipt.archived ? "other " : ""}intent matches.`;
+    const none = this.pager.cursor
+      ? "There are no more."
+      : `No ${receipt.archived ? "other " : ""}intent matches.`;
     const archived = `This leaves out what was done in ${count(receipt.archived, "archived intent")}.`;
     return [
       receipt.archived > 0 && h("div.body", notice("warn", archived)),
