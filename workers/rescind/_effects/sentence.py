@@ -12,7 +12,7 @@ from rescind_fence.model.plain_lines import SENTENCE_LENGTH, one_line
 
 log = logging.getLogger("rescind")
 
-# A format string over the arguments by name, or a function that takes the arguments.
+# A format string over the arguments by name, or a function that takes the arguments, or names some of them.
 Sentence = str | Callable[..., str | None]
 
 
@@ -34,20 +34,36 @@ def check(sentence: object, parameters: Collection[str] | None = None) -> None:
 def say(
     effect: str, sentence: Sentence, bind: Callable[[], inspect.BoundArguments], secrets: Collection[str]
 ) -> str:
-    """Empty if there is nothing fit to say. `bind` gives a copy, so that the call cannot be changed."""
+    """Empty if there is nothing fit to say. The sentence gets a copy of all that can be copied."""
     try:
         bound = bind()
+        bound.arguments = _values.without_streams(bound.arguments)  # type: ignore[assignment]
         if isinstance(sentence, str):
             said: object = sentence.format_map({**bound.arguments, **bound.kwargs})
         else:
-            said = sentence(*bound.args, **bound.kwargs)
+            said = _called(sentence, bound)
         if said is None:
             return ""
-        if isinstance(said, str) and len(said) <= SENTENCE_LENGTH:
-            return one_line(_values.redact(said, secrets))
-        fault = f"it is not text of up to {SENTENCE_LENGTH} characters"
+        if not isinstance(said, str) or len(said) > SENTENCE_LENGTH:
+            fault = f"it is not text of up to {SENTENCE_LENGTH} characters"
+        elif any(_values.shown_in(text, secrets) for text in (said, one_line(said))):
+            # Stars would change an amount that had the same digits, and give those digits away.
+            fault = "it has the content of a secret"
+        else:
+            return one_line(said)
     except (Exception, SystemExit) as error:
         # Not its message, which may quote an argument.
         fault = f"it raised {type(error).__name__}"
     log.warning("the sentence of %r was left out, since %s", effect, fault)
     return ""
+
+
+def _called(sentence: Callable[..., object], bound: inspect.BoundArguments) -> object:
+    """A function that does not take every argument gets those that it names."""
+    signature = inspect.signature(sentence)
+    try:
+        signature.bind(*bound.args, **bound.kwargs)
+    except TypeError:
+        by_name = {**bound.arguments, **bound.kwargs}
+        return sentence(**{name: by_name[name] for name in signature.parameters if name in by_name})
+    return sentence(*bound.args, **bound.kwargs)

@@ -5,12 +5,12 @@ A value is stored as a JSON view, which policy and people see, and a shape, whic
 
 from rescind._values.annotations import annotations_of, return_type
 from rescind._values.arguments import Arguments, identities
-from rescind._values.copying import snapshot
+from rescind._values.copying import snapshot, without_streams
 from rescind._values.hooks import ByName, Hook, for_a_hook
 from rescind._values.options import choice, sequence
 from rescind._values.parameters import Parameters, written_out
 from rescind._values.results import encode_result, for_the_ledger, restored
-from rescind._values.secrets import redact
+from rescind._values.secrets import redact, shown_in
 from rescind._values.shapes import Unfit
 from rescind._values.stored import Encoded, digest_of, dump, load, plain, restore, secrets_in
 from rescind._values.validated import Validated
@@ -39,6 +39,8 @@ __all__ = [
     "return_type",
     "secrets_in",
     "sequence",
+    "shown_in",
     "snapshot",
+    "without_streams",
     "written_out",
 ]

@@ -2,8 +2,8 @@
 
 import copy
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any, NoReturn
 
 from rescind._values import records
 
@@ -19,6 +19,12 @@ def snapshot(values: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
         return {name: copier.copy(value) for name, value in values.items()}, copier.shares
     except Exception:
         return dict(values), True
+
+
+def without_streams(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy through which no iterator or open file of the original can be used up."""
+    copier = _StreamHider()
+    return {name: copier.copy(value) for name, value in values.items()}
 
 
 class _Copier:
@@ -61,3 +67,19 @@ class _Copier:
         for name, part in records.values_of(value).items():
             records.put(record, name, self.copy(part))
         return record
+
+
+class _StreamHider(_Copier):
+    def _compound(self, value: Any) -> Any:
+        return _Stream(value) if isinstance(value, Iterator | AsyncIterator) else super()._compound(value)
+
+
+class _Stream:
+    """Has a file's name, and nothing else."""
+
+    def __init__(self, stream: object) -> None:
+        if hasattr(stream, "name"):
+            self.name = stream.name
+
+    def __repr__(self) -> NoReturn:
+        raise TypeError("a stream cannot be shown")

@@ -38,6 +38,19 @@ def found_in(text: str, secrets: Collection[str]) -> bool:
     return any(re.search(pattern, text) for pattern in _in_a_url(text, secrets))
 
 
+def shown_in(text: str, secrets: Collection[str]) -> bool:
+    """Wider than `found_in`: also trimmed or in another case, and a short one as a word or a number."""
+    trimmed = {" ".join(secret.casefold().split()) for secret in secrets} - {""}
+    folded = text.casefold()
+
+    def stands_alone(secret: str) -> bool:
+        edge = r"\d" if secret.isdigit() else r"[^\W_]"
+        return bool(re.search(f"(?<!{edge}){re.escape(secret)}(?!{edge})", folded))
+
+    short = (secret for secret in trimmed if len(secret) < _SHORTEST)
+    return found_in(text, secrets) or found_in(folded, trimmed) or any(map(stands_alone, short))
+
+
 def redact(text: str, secrets: Collection[str]) -> str:
     longest_first = sorted(secrets, key=len, reverse=True)
     for pattern in _in_a_url(text, longest_first):

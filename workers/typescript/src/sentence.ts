@@ -8,11 +8,16 @@ const LENGTH = 300;
 /** Not `structuredClone`, which would take an instance of a class apart, or throw. */
 function copied(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(copied);
+  if (value instanceof Date) return new Date(value);
+  if (value instanceof Set) return new Set([...value].map(copied));
+  if (value instanceof Map) return new Map([...value].map(([name, part]) => [name, copied(part)]));
+  // A Buffer's own `slice` shares its memory.
+  if (value instanceof Uint8Array) return Uint8Array.prototype.slice.call(value);
   if (!value || Object.getPrototypeOf(value) !== Object.prototype) return value;
   return Object.fromEntries(Object.entries(value).map(([name, part]) => [name, copied(part)]));
 }
 
-/** The field for a request, or none. The function gets a copy, so it cannot change the call. */
+/** The field for a request, or none. The function gets a copy of all but instances of other classes. */
 export function said<Arguments>(
   name: string,
   sentence: Sentence<Arguments> | undefined,
