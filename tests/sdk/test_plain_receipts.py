@@ -161,6 +161,7 @@ async def test_over_random_ledgers_it_says_what_the_full_receipt_says(world):
             assert (plain.fenced, plain.settled, plain.certain) == (full.fenced, full.settled, full.certain)
             assert bool(plain.unknown) != full.certain
             nothing = full.outcome in ("cancelled_before_execution", "superseded")
+            nothing &= not full.cause.scope_unused
             assert ("Nothing had been done" in plain.text) == nothing or full.runs.blocked
             assert ("one part of the work" in plain.text) == bool(full.cause.scope)
             assert not JARGON.search(plain.text), plain.text
@@ -176,14 +177,20 @@ async def test_a_long_ledger_is_cut_short_and_keeps_its_doubt_and_an_archived_on
     await run.fail("zz", name="send_email")
     await run.admit("declined")
     await run.report("declined", "absent")
+    await run.admit("retried", name="refund")
+    await run.report("retried", "absent")
+    await run.commit("zz retry", name="refund")
     await run.end()
     await world.owner.cancel_group("eu")
     plain = await world.owner.plain_receipt(run.intent)
-    assert plain.done == ['This happened: the step "book" (30 times).', "25 more actions happened."]
+    assert plain.done == ['This happened: the step "book" (30 times).', "26 more actions happened."]
     assert plain.unknown == [f'{Verdict.FAILED}: the step "send email".']
-    assert plain.not_done == [f'{Verdict.ONE_ATTEMPT}: the step "book".']
+    assert set(plain.not_done) == {
+        f'{Verdict.ONE_OF_ITS_KIND}: the step "{it}".' for it in ("book", "refund")
+    }
+    assert "only counted can be undone" in plain.undoable[0]
     assert "restarted" not in plain.text
-    counted = (["55 actions happened."], ["It is not known whether 1 action happened."])
+    counted = (["56 actions happened."], ["It is not known whether 1 action happened."])
     group = await world.owner.plain_receipt(await world.owner.group_receipt("eu"))
     assert (group.done, group.unknown) == counted
     async with open_store(world.deployment.redis.url, watched=True) as store:
@@ -203,6 +210,9 @@ async def test_it_says_when_the_work_went_on_or_was_never_stopped(world):
     )
     await world.owner.resume(intent, pause=paused.epoch)
     assert "has since been restarted" in (await world.owner.plain_receipt(intent)).notes[0]
+    again = await world.owner.pause(intent)
+    assert "paused or ended again" in (await world.owner.plain_receipt(intent, epoch=paused.epoch)).notes[0]
+    await world.owner.resume(intent, pause=again.epoch)
     run = await caller(world, intent)
     await run.admit("k")
     await run.report("k", "absent")
@@ -216,7 +226,64 @@ async def test_it_says_when_the_work_went_on_or_was_never_stopped(world):
     assert (watched.fenced, "Nothing" in watched.text) == (False, False)
 
 
-async def test_an_undo_is_not_told_as_done_until_it_is_and_without_values_there_are_names(world, hold):
+async def test_a_stop_of_a_mistyped_name_reassures_nobody(world):
+    await (run := await caller(world, await world.intent())).commit("k")
+    await world.owner.cancel_group("tpyo")
+    for receipt in (
+        await world.owner.cancel(run.intent, scope="tpyo"),
+        await world.owner.group_receipt("tpyo"),
+    ):
+        said = (await world.owner.plain_receipt(receipt)).text
+        assert said.startswith("NO work was stopped")
+        assert "Nothing" not in said
+
+
+async def test_a_paused_turn_has_not_ended_and_an_approval_outlasts_the_pause(world, bank):
+    backend, charge = await world.connect(turns=True), charge_effect(bank.port, authority="privileged")
+    async with backend.turn("chat", "Pay", id="m1") as turn:
+        await refusal(turn.perform(charge("chat", 500), key="k", wait=0))
+    assert (await world.owner.explain("chat", "k")).sentences[0].startswith(Verdict.AWAITS_APPROVAL)
+    await (await world.connect("reviewer")).approve("chat", await world.request("chat"))
+    await world.owner.pause("chat")
+    paused = await backend.plain_receipt("chat", turn="m1")
+    assert paused.headline.startswith("Work on this message was paused on ")
+    assert paused.not_done == [f'{Verdict.APPROVED}: the step "charge".']
+    await world.owner.resume("chat")
+    async with backend.turn("chat", id="m1") as turn:
+        await turn.perform(charge("chat", 500), key="k")
+    assert bank.paid("chat") == [500]
+    assert "has since been restarted" in (await backend.plain_receipt("chat", turn="m1")).notes[0]
+
+
+async def test_a_groups_plain_receipt_says_what_it_does_not_cover(world):
+    async def said():
+        return (await world.owner.plain_receipt(await world.owner.group_receipt("eu"))).text
+
+    await world.intent(groups=["eu"])
+    await world.owner.pause_group("eu")
+    assert "once the pause is over" in await said()
+    await world.owner.resume_group("eu")
+    await world.owner.cancel_group("eu")
+    await world.intent(groups=["eu"])
+    assert "since been started or restarted" in await said()
+
+
+async def test_a_resolution_keeps_what_was_known_and_drops_no_result(world):
+    run, resolve = await caller(world, await world.intent()), partial(world.owner.resolve, reason="looked")
+    for key, ending in (("half", "partial"), ("lost", "unknown")):
+        await run.admit(key)
+        await run.report(key, ending)
+    await resolve(run.intent, "half", "compensated")
+    for result in ({"id": 1, "n": 2}, {"n": 2, "id": 1}, None):
+        await resolve(run.intent, "lost", "committed", result=result)
+    with pytest.raises(rescind.Conflict, match="another result"):
+        await resolve(run.intent, "lost", "committed", result={"id": 2})
+    line = (await world.owner.explain(run.intent, "half")).sentences[0]
+    assert line.startswith(Verdict.PART_UNDONE)
+    assert line in (await world.owner.plain_receipt(await world.owner.cancel(run.intent))).done
+
+
+async def test_an_undo_is_not_told_as_done_until_it_is_and_without_values_there_are_names(world, hold, cli):
     @rescind.effect(sentence="Booked {what}")
     def book(op, what: str):
         return what
@@ -237,7 +304,7 @@ async def test_an_undo_is_not_told_as_done_until_it_is_and_without_values_there_
     assert plain.undoable == ['This can be undone: "Booked a seat".']
     hold.release()
     ended = {
-        f'{Verdict.UNDO_FAILED}: "Booked a car".',
+        f'{Verdict.UNDO_UNKNOWN}: "Booked a car".',
         f'{Verdict.OFFSET}: "Booked a room".',
         "Booked a seat.",
     }
@@ -247,6 +314,11 @@ async def test_an_undo_is_not_told_as_done_until_it_is_and_without_values_there_
 
     await until(told)
     assert (await world.owner.explain(intent, "a car")).sentences[0] in ended
+    assert "the undo of book 'a car' has an unknown outcome" in await cli("receipt", intent, COLUMNS="200")
+    await world.policy("rules: [{effect: book.undo, then: deny, reason: no refunds}]")
+    await world.owner.undo(intent, keys=["a seat"])
+    assert f'{Verdict.UNDO_FAILED}: "Booked a seat".' in (await world.owner.plain_receipt(receipt)).done
+    assert (await world.owner.explain(intent, "a seat")).sentences[0].startswith(Verdict.UNDO_FAILED)
     async with open_store(world.deployment.redis.url, watched=True) as store:
         keys = store.intent(world.tenant, intent)
         await store.commit(keys.partition, Txn(writes=[Delete(keys.values)]))
@@ -280,7 +352,8 @@ SENTENCES = [
     ("{items[9]}", 'This happened: the step "send".'),
     (lambda items, card: "5" * 301, 'This happened: the step "send".'),
     (lambda items, card: 5, 'This happened: the step "send".'),
-    (lambda items, card: f"Used {card.get_secret_value()} today", "Used ********** today."),
+    (lambda items, card: f"Used {card.get_secret_value()} today", 'This happened: the step "send".'),
+    (lambda card: f"Used {card.get_secret_value()[-4:]}", "Used 2222."),
     ("Sent {items[0]}", "Sent a What was done: - b."),
 ]
 
@@ -303,7 +376,25 @@ async def test_no_sentence_changes_its_call_leaks_a_secret_or_forges_a_line(worl
                 await run.perform(send(**given), key="k")
         plain = await world.owner.plain_receipt(await world.owner.cancel(intent))
         assert (got, plain.done) == ([text], [line])
-    assert (caplog.text.count("was left out"), "4111" in caplog.text) == (4, False)
+    assert (caplog.text.count("was left out"), "4111" in caplog.text) == (5, False)
+
+
+async def test_a_sentence_uses_up_no_iterator_and_a_short_secret_changes_no_amount(world):
+    worker, intent, rows, got = await world.connect(), await world.intent(), iter([1, 2]), []
+    tools = {
+        "send": Tool(sentence=lambda batch: f"Sent {len(list(batch['rows']))} rows"),
+        "pay": Tool(sentence="Paid {cents}"),
+        "tell": Tool(sentence=lambda cvc: f"Used {cvc.get_secret_value().strip()}"),
+    }
+    async with worker.run(intent, version=1) as run:
+        gate = ToolGate(run, tools)
+        await gate.call("send", {"batch": {"rows": rows}}, partial(got.extend, rows))
+        await gate.call("pay", {"cents": 1230, "cvc": SecretStr("123")}, str)
+        for cvc in ("123", "sk-abcdef\n"):
+            await gate.call("tell", {"cvc": SecretStr(cvc)}, str)
+    done = (await world.owner.plain_receipt(await world.owner.cancel(intent))).done
+    bare = {'This happened: the step "send".', 'This happened: the step "tell" (2 times).'}
+    assert (got, set(done)) == ([1, 2], {"Paid 1230.", *bare})
 
 
 async def test_a_gateway_gives_its_own_sentence_and_a_caller_over_http_gives_one_too(world):

@@ -33,7 +33,17 @@ from rescind_fence.rules.cleanup_gate import CleanupGate
 from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, GateSnapshot, unflagged_spans
 from rescind_fence.rules.observing_gate import ObservingGate
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored, codec, index, queries, values
+from rescind_fence.transactions import (
+    IntentKeys,
+    Query,
+    RequestContext,
+    Stored,
+    codec,
+    constant,
+    index,
+    queries,
+    values,
+)
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.steps import Add, Prune
 from rescind_fence.transactions.txn import Plan, Txn, build, each, together
@@ -102,14 +112,22 @@ async def resolve(store: Store, ctx: RequestContext, request: model.Resolve) -> 
     keys = store.intent(ctx.tenant, request.intent)
     undo_key = undo.key_for(request.key)
 
-    async def load() -> tuple[evidence.OperationSnapshot, Stored[Record] | None]:
+    async def load() -> tuple[evidence.OperationSnapshot, Stored[Record] | None, values.Boxed]:
         found = await read_snapshot(store, keys, request.key, lambda record: record.deciding)
-        return found, await store.read(keys.partition, records.operation(keys, undo_key))
+        result: Query[values.Boxed] = constant(None)
+        if found.stored and request.result is not None:
+            result = values.read(
+                keys, records.result_field(request.key, found.stored.record.deciding.fingerprint)
+            )
+        return found, *await store.read(keys.partition, together(records.operation(keys, undo_key), result))
 
     def decide(
-        found: tuple[evidence.OperationSnapshot, Stored[Record] | None], now: int
+        found: tuple[evidence.OperationSnapshot, Stored[Record] | None, values.Boxed], now: int
     ) -> Plan[model.OperationEntry]:
-        plan, compensation = evidence.resolve(keys, ctx, request, found[0], now), found[1]
+        snapshot, compensation, result = found
+        plan = evidence.resolve(keys, ctx, request, snapshot, now)
+        if snapshot.stored:
+            evidence.require_same_result(request, snapshot.stored.record.deciding, result)
         if plan.txn and plan.txn.writes and request.state is model.State.COMPENSATED:
             if compensation and compensation.record.unresolved():
                 raise Conflict(f"its compensation {undo_key!r} may have taken effect too; settle that first")

@@ -73,7 +73,7 @@ async def _cause(store: Store, keys: IntentKeys, request: GetPlainReceipt) -> Re
     if cause is None and turn.closed_by:
         cause = await receipts.cause_at(store, keys, turn.closed_by)
     elif cause is None:
-        # Nothing but a stop of the whole conversation can have ended it.
+        # Nothing but a stop of the whole conversation can have ended or paused it.
         head = await store.read(keys.partition, intents.existing_head(keys))
         cause = head.last_revocation
         if cause is None or cause.epoch <= turn.epoch or cause.scope != scopes.ROOT:
@@ -108,18 +108,19 @@ async def _of(store: Store, reader: Principal, keys: IntentKeys, cause: Revocati
         all_not_done=not_done.whole,
         more_never_begun=_NEVER_BEGUN in (len(stopped), len(asked)),
         overtaken=rules.overtaken(cause, state),
+        stopped_again=rules.stopped_again(cause, state),
     )
     return plain(receipt_rules.receipt(keys.id, cause, tally, Page([])), listing)
 
 
 def _action(reader: Principal, keys: IntentKeys, record: Record, attempt: Attempt) -> Query[Action]:
-    effect = attempt.effect
-    job = cleanups.cleanup(keys, undo.key_for(record.key)).map(lambda found: found.record if found else None)
+    effect, by = attempt.effect, undo.key_for(record.key)
+    undoing = together(cleanups.cleanup(keys, by), operations.operation(keys, by))
     arguments = queries.text(keys.values, operations.arguments_field(record.key, attempt)).map(bool)
     return build(
         partial(rules.action, record, attempt),
         _sentence(reader, keys, record.key, attempt.fingerprint, effect.name, effect.target),
-        job if record.undoing else constant(None),
+        undoing if record.undoing else constant(None),
         arguments if rules.may_undo(record, attempt) else constant(False),
     )
 

@@ -43,7 +43,9 @@ def explain(fold: Fold, key: str, versions: Mapping[int, Version], sentence: str
         unknown_kinds=dict(fold.unknown_kinds),
         sentences=[],
     )
-    return replace(facts, sentences=[sentences.plainly(operation, sentence), *sentences.tell(facts)])
+    return replace(
+        facts, sentences=[sentences.plainly(facts, fold.operations, sentence), *sentences.tell(facts)]
+    )
 
 
 def _operation(fold: Fold, key: str) -> model.OperationTrace:

@@ -1,7 +1,7 @@
 """An explanation in words. Users' text is quoted with `repr`, so it cannot pass for ours."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from rescind_fence import limits
@@ -29,22 +29,28 @@ _DEVELOPMENTS: dict[str, str] = {
     EventKind.RECEIPT_CORRECTED: "the receipt was corrected, since it had said {was}",
     EventKind.UNDO_REQUESTED: "{actor!r} asked for it to be undone",
     EventKind.UNDONE: "it was undone by {by!r}",
-    EventKind.UNDO_FAILED: "its undo, {by!r}, failed",
+    EventKind.UNDO_FAILED: "its undo, {by!r}, failed or was left in doubt",
     EventKind.ACKNOWLEDGED: "newer work, {by!r}, acknowledged that it had committed",
 }
 _FAILURE = "{actor!r} reported that attempt {attempt} failed with an error, which settled it"
-_UNDOS: dict[str, Verdict] = {
-    EventKind.UNDO_REQUESTED: Verdict.UNDO_ASKED,
-    EventKind.UNDO_FAILED: Verdict.UNDO_FAILED,
-}
+_UNDOS = (EventKind.UNDO_REQUESTED, EventKind.UNDO_FAILED)
 
 
-def plainly(operation: model.OperationTrace, sentence: str) -> str:
+def plainly(facts: model.Explanation, others: Mapping[str, model.OperationTrace], sentence: str) -> str:
     """Its line in a plain receipt. A state that this release does not know is taken as unknown."""
+    operation = facts.operation
     state = next((it for it in State if it == (operation.state or State.NOT_COMMITTED)), State.AMBIGUOUS)
-    said = plain_lines.verdict(state, failed=operation.failed, needs_person=operation.needs_person)
-    if said is Verdict.DONE:
-        said = next((_UNDOS[it.kind] for it in reversed(operation.developments) if it.kind in _UNDOS), said)
+    landed = [it.state for it in operation.developments if it.state in (State.PARTIAL, State.COMMITTED)]
+    was_partial = landed[-1:] == [State.PARTIAL]
+    said = plain_lines.verdict(
+        state, failed=operation.failed, needs_person=operation.needs_person, was_partial=was_partial
+    )
+    if operation.state is None and facts.approvals:
+        said = plain_lines.PENDING.get(facts.approvals[-1].state, said)
+    if said is Verdict.DONE and (undos := [it for it in operation.developments if it.kind in _UNDOS]):
+        said, tried = Verdict.UNDO_ASKED, others.get(undos[-1].by or "")
+        if undos[-1].kind == EventKind.UNDO_FAILED:
+            said = plain_lines.given_up(tried.state if tried else None)
     return plain_lines.line(said, operation.effect, sentence)
 
 

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from enum import StrEnum
 
+from rescind_fence.model.inbox import RequestState
 from rescind_fence.model.operations import Reversibility, State
 
 SENTENCE_LENGTH = 300
@@ -25,8 +26,10 @@ class Verdict(StrEnum):
     DONE = "This happened"
     REVERSED = "This happened, and was later undone"
     OFFSET = "This happened, and was later undone or offset"
+    PART_UNDONE = "At least part of this happened, and was later undone or offset"
     UNDO_ASKED = "This happened. Undoing it has been asked for, and is not known to have finished"
     UNDO_FAILED = "This happened. An attempt to undo it did not succeed, and someone needs to look into it"
+    UNDO_UNKNOWN = "This happened. It is not known whether an attempt to undo it worked"
     REPEATED = "This or something like it happened more than once, and someone needs to check it"
     PARTIAL = "Only part of this happened, and someone needs to check how much"
     FOR_A_PERSON = "It is not known whether this happened, and someone needs to check"
@@ -37,12 +40,19 @@ class Verdict(StrEnum):
     NOT_DONE = "This did not happen"
     TRIED_AGAIN = "This did not happen at that time, and was tried again separately"
     ONE_ATTEMPT = "One attempt at this did not go through"
+    ONE_OF_ITS_KIND = "One action of this kind did not happen"
     STOPPED = "This did not happen, since the work had been stopped"
     NOT_APPROVED = "This did not happen, since it needed an approval and did not go ahead"
     AWAITS_APPROVAL = "This has not happened, and is waiting for approval"
+    APPROVED = "This has been approved, and has not happened yet"
     UNDOABLE = "This can be undone"
 
 
+# The states of an approval in which its call may still go ahead.
+PENDING: dict[str, Verdict] = {
+    RequestState.OPEN: Verdict.AWAITS_APPROVAL,
+    RequestState.APPROVED: Verdict.APPROVED,
+}
 _BY_STATE = {
     State.IN_FLIGHT: Verdict.IN_FLIGHT,
     State.AMBIGUOUS: Verdict.AMBIGUOUS,
@@ -56,15 +66,27 @@ _FOR_A_PERSON = {State.COMMITTED: Verdict.REPEATED, State.PARTIAL: Verdict.PARTI
 
 
 def verdict(
-    state: State, *, failed: bool, needs_person: bool, reversibility: Reversibility = Reversibility.UNKNOWN
+    state: State,
+    *,
+    failed: bool,
+    needs_person: bool,
+    was_partial: bool,
+    reversibility: Reversibility = Reversibility.UNKNOWN,
 ) -> Verdict:
     if failed:
         return Verdict.FAILED
     if needs_person:
         return _FOR_A_PERSON.get(state, Verdict.FOR_A_PERSON)
+    if state is State.COMPENSATED and was_partial:
+        return Verdict.PART_UNDONE
     if state is State.COMPENSATED and reversibility is Reversibility.REVERSIBLE:
         return Verdict.REVERSED
     return _BY_STATE[state]
+
+
+def given_up(undo: str | None) -> Verdict:
+    """For an undo that is tried no more. `undo` is the state of its own operation, if it became one."""
+    return Verdict.UNDO_FAILED if undo in (None, State.NOT_COMMITTED) else Verdict.UNDO_UNKNOWN
 
 
 def line(said: Verdict, effect: str, sentence: str = "", times: int = 1) -> str:

@@ -4,20 +4,22 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rescind_fence.model.intents import Revocation, StopKind
+from rescind_fence.model.intents import SUSPENSIONS, Revocation, StopKind
 from rescind_fence.model.operations import State
-from rescind_fence.model.plain_lines import Verdict, line
+from rescind_fence.model.plain_lines import PENDING, Verdict, line
 from rescind_fence.model.plain_receipts import PlainReceipt
 from rescind_fence.model.receipts import GroupReceipt, Receipt
 from rescind_fence.model.unfenced import ARCHIVED_TURNS, OBSERVE_ONLY
 
-_DONE = (Verdict.UNDO_FAILED, Verdict.DONE, Verdict.UNDO_ASKED, Verdict.REVERSED, Verdict.OFFSET)
+_STANDING = (Verdict.DONE, Verdict.UNDO_ASKED, Verdict.UNDO_FAILED, Verdict.UNDO_UNKNOWN)
+_UNDONE = (Verdict.REVERSED, Verdict.OFFSET, Verdict.PART_UNDONE)
+_DONE = (*_STANDING, *_UNDONE)
 # Something happened, and just what is not known. They are listed as both.
 _BOTH = (Verdict.REPEATED, Verdict.PARTIAL)
 _UNKNOWN = (Verdict.FOR_A_PERSON, Verdict.AMBIGUOUS, Verdict.IN_FLIGHT, Verdict.FAILED, Verdict.NOT_FOUND)
 _NOT_DONE = (Verdict.NOT_DONE, Verdict.TRIED_AGAIN)
 # The ledger has no operation for these, so the receipt does not count them.
-_NEVER_BEGUN = (Verdict.STOPPED, Verdict.NOT_APPROVED, Verdict.AWAITS_APPROVAL)
+_NEVER_BEGUN = (Verdict.STOPPED, Verdict.NOT_APPROVED, *PENDING.values())
 _BECAME = {
     StopKind.CANCELLED: "was stopped",
     StopKind.SUPERSEDED: "was given new instructions",
@@ -49,6 +51,8 @@ class Listing(NamedTuple):
     more_never_begun: bool = False
     # The stop has since been lifted or replaced.
     overtaken: bool = False
+    # A later stop holds the work now.
+    stopped_again: bool = False
 
 
 def plain(receipt: Receipt | GroupReceipt, listing: Listing | None = None) -> PlainReceipt:
@@ -56,9 +60,8 @@ def plain(receipt: Receipt | GroupReceipt, listing: Listing | None = None) -> Pl
     listing = listing or Listing()
     fenced = receipt.fenced if isinstance(receipt, Receipt) else not receipt.observed
     done, not_done, unknown = _done(receipt, listing), _not_done(receipt, listing), _unknown(receipt, listing)
-    undoable = _lines(it._replace(verdict=Verdict.UNDOABLE) for it in listing.actions if it.undoable)
-    notes = _notes(receipt, listing, fenced)
-    headline = f"{_became(receipt, fenced)} {_overall(receipt, bool(done))}"
+    undoable, notes = _undoable(receipt, listing), _notes(receipt, listing, fenced)
+    headline = _no_such_work(receipt) or f"{_became(receipt, fenced)} {_overall(receipt, bool(done))}"
     sections = {
         "What was done": done,
         "What was not done": not_done,
@@ -72,17 +75,33 @@ def plain(receipt: Receipt | GroupReceipt, listing: Listing | None = None) -> Pl
     return PlainReceipt(text, headline, done, not_done, unknown, undoable, notes, *flags)
 
 
+def _no_such_work(receipt: Receipt | GroupReceipt) -> str:
+    """That nothing had been done would reassure somebody who had mistyped a name."""
+    if isinstance(receipt, GroupReceipt):
+        found = receipt.outcomes or receipt.already_ended or receipt.archived or receipt.damaged
+        return "" if found else "NO work was stopped, since there was none under that name."
+    unused = receipt.cause.scope_unused
+    return "NO work was stopped, since none had run in the part that was named." if unused else ""
+
+
 def _became(receipt: Receipt | GroupReceipt, fenced: bool) -> str:
     cause = receipt.cause
     if not fenced:
         which = "This work" if isinstance(receipt, Receipt) else "Some of this work"
         return f"{which} was only being watched, so it was NOT stopped, and it may go on."
-    if cause.turn:
-        return f"Work on this message has {'stopped' if cause.stops_turn else 'ended'}."
     when = f"on {cause.at.day} {cause.at:%B %Y at %H:%M} UTC"
+    if cause.turn:
+        halted = cause.kind in SUSPENSIONS or (cause.stops_turn and not cause.closes_idle_turn)
+        return f"Work on this message {_BECAME[cause.kind] if halted else 'had ended'} {when}."
+    if isinstance(receipt, GroupReceipt) and _all_had_ended(receipt):
+        return f"This work had already ended {when}."
     if cause.idle:
         return f"This conversation was closed {when}, after it had gone quiet."
     return f"{'One part of this work' if cause.scope else 'This work'} {_BECAME[cause.kind]} {when}."
+
+
+def _all_had_ended(group: GroupReceipt) -> bool:
+    return sum(group.outcomes.values()) == group.ended_earlier and not (group.archived or group.damaged)
 
 
 def _overall(receipt: Receipt | GroupReceipt, any_done: bool) -> str:
@@ -103,7 +122,7 @@ def _done(receipt: Receipt | GroupReceipt, listing: Listing) -> list[str]:
     if (rest := total - len(listed)) <= 0 or (listed and listing.all_done):
         return _lines(listed)
     partly = receipt.counts[State.PARTIAL] > len(_having(listing, Verdict.PARTIAL))
-    undone = receipt.counts[State.COMPENSATED] - len(_having(listing, Verdict.REVERSED, Verdict.OFFSET))
+    undone = receipt.counts[State.COMPENSATED] - len(_having(listing, *_UNDONE))
     more = f"{_actions(rest, listed)} happened{', in whole or in part' if partly else ''}."
     if undone > 0:
         more += f" {undone} of those {'was' if undone == 1 else 'were'} later undone or offset."
@@ -111,27 +130,37 @@ def _done(receipt: Receipt | GroupReceipt, listing: Listing) -> list[str]:
 
 
 def _not_done(receipt: Receipt | GroupReceipt, listing: Listing) -> list[str]:
-    # A retry may have another key, and then the same words would be both done and not done.
-    others = {(it.effect, it.sentence) for it in _having(listing, *_BOTH, *_DONE, *_UNKNOWN)}
-
-    def worded(actions: list[Action]) -> list[str]:
-        return _lines(
-            it._replace(verdict=Verdict.ONE_ATTEMPT)
-            if (it.effect, it.sentence) in others and it.verdict is not Verdict.AWAITS_APPROVAL
-            else it
-            for it in actions
-        )
-
     listed = _having(listing, *_NOT_DONE)
-    lines = worded(listed)
+    lines = _lines(_guarded(it, listing) for it in listed)
     if (rest := receipt.counts[State.NOT_COMMITTED] - len(listed)) > 0 and not listing.all_not_done:
         lines.append(f"{_actions(rest, listed)} did not happen at that time.")
     # If records were lost, the lack of one proves nothing.
     if not receipt.incomplete and (never_begun := _having(listing, *_NEVER_BEGUN)):
-        lines += worded(never_begun)
+        lines += _lines(_guarded(it, listing) for it in never_begun)
         lines += ["There may be other steps that did not go ahead."] * listing.more_never_begun
     if receipt.dropped_tasks:
         lines.append(f"{_count(receipt.dropped_tasks, 'waiting task')} will not be run.")
+    return lines
+
+
+def _guarded(action: Action, listing: Listing) -> Action:
+    """A retry may have another key. Unless that is ruled out, the line speaks of this one call alone."""
+    alike = (
+        it.effect == action.effect
+        and (it.sentence == action.sentence or not (it.sentence and action.sentence))
+        for it in _having(listing, *_BOTH, *_DONE, *_UNKNOWN)
+    )
+    if action.verdict in PENDING.values() or (listing.all_done and not any(alike)):
+        return action
+    # With just a name to go by, the other call may be of another order, and no retry.
+    return action._replace(verdict=Verdict.ONE_ATTEMPT if action.sentence else Verdict.ONE_OF_ITS_KIND)
+
+
+def _undoable(receipt: Receipt | GroupReceipt, listing: Listing) -> list[str]:
+    lines = _lines(it._replace(verdict=Verdict.UNDOABLE) for it in listing.actions if it.undoable)
+    unlisted = receipt.counts[State.COMMITTED] > len(_having(listing, *_STANDING, Verdict.REPEATED))
+    if unlisted and not (listing.all_done or (isinstance(receipt, Receipt) and receipt.archived_at)):
+        lines.append("This does not say whether the actions that are only counted can be undone.")
     return lines
 
 
@@ -175,27 +204,42 @@ def _notes(receipt: Receipt | GroupReceipt, listing: Listing, fenced: bool) -> l
             isinstance(receipt, Receipt) and receipt.archived_at
         ),
         "This leaves out work that had already ended.": group and group.already_ended,
-        "There was no work under that name to stop.": (
-            group and not (group.outcomes or group.already_ended or group.archived or group.damaged)
+        "Some of this work had already ended, and what it did is included.": (
+            group and group.ended_earlier and not _all_had_ended(group)
         ),
-        "Nothing had ever run in that part, so the wrong part may have been named.": (
-            receipt.cause.scope_unused
+        "Some work has since been started or restarted, and this does not cover it.": (
+            group and (group.created_since or group.reopened_since)
         ),
+        # A group's receipt does not know whether its pause still holds.
+        "This does not cover anything that is done once the pause is over.": (
+            group and group.cause.kind in SUSPENSIONS and not _all_had_ended(group)
+        ),
+        "The name may be wrong, and the work that was meant may still be going on.": _no_such_work(receipt),
     }
-    return [*_not_covered(receipt.cause, listing.overtaken), *(words for words, on in notes.items() if on)]
+    return [*_not_covered(receipt.cause, listing), *(words for words, on in notes.items() if on)]
 
 
-def _not_covered(cause: Revocation, overtaken: bool) -> list[str]:
+def _not_covered(cause: Revocation, listing: Listing) -> list[str]:
     if cause.turn:
-        return ["This covers one message, and not the rest of the conversation."]
+        # A turn goes on after a suspension, and after nothing else.
+        since = _since(listing) if cause.kind in SUSPENSIONS else []
+        return [*since, "This covers one message, and not the rest of the conversation."]
     notes = ["This covers one part of the work. Other parts may have done more."] if cause.scope else []
     if cause.idle:
         notes.append("This does not cover any later message.")
     elif cause.kind is StopKind.SUPERSEDED:
         notes.append("This does not cover what is done under the new instructions.")
-    elif overtaken:
-        notes.append("The work has since been restarted or changed, and this does not cover what followed.")
+    else:
+        notes += _since(listing)
     return notes
+
+
+def _since(listing: Listing) -> list[str]:
+    if not listing.overtaken:
+        return []
+    if listing.stopped_again:
+        return ["The work was paused or ended again later, and this does not cover any time in between."]
+    return ["The work has since been restarted or changed, and this does not cover what followed."]
 
 
 def _tidying(receipt: Receipt | GroupReceipt) -> int:

@@ -64,6 +64,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     detail: str = ""
     # Refines `ambiguous`: its tool answered with an error, and nobody is to find out any more.
     failed: bool = False
+    # Refines `compensated`: it was `partial` until then.
+    was_partial: bool = False
     # The target has it under way.
     pending: bool = False
     aborted: bool = False

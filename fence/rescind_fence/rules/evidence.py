@@ -29,7 +29,7 @@ from rescind_fence.records import operations as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.rules import notes
-from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, values
 from rescind_fence.transactions.steps import Put
 
 T = TypeVar("T")
@@ -326,6 +326,17 @@ def resolve(
     return Plan(ledger.entry(record.key, update.attempt), plan.txn, remember=True)
 
 
+def require_same_result(request: Resolve, attempt: Attempt, stored: values.Boxed) -> None:
+    """A result is recorded once, so another would be lost without a word. An erased intent keeps none."""
+    if request.state is attempt.state is State.COMMITTED and request.result is not None and stored:
+        given, kept = (limits.canonical(encoding.visible(it)) for it in (request.result, stored[0]))
+        if given != kept:
+            raise Conflict(
+                f"{request.key!r} is already committed ({attempt.evidence}) with another result, "
+                "which cannot be replaced; leave the result out"
+            )
+
+
 def _own_attempt(
     keys: IntentKeys, ctx: RequestContext, request: Extend | ReportState, stored: Stored[Record] | None
 ) -> tuple[Stored[Record], Attempt]:
@@ -363,6 +374,7 @@ def _advanced(attempt: Attempt, state: State, evidence: Evidence | None, detail:
         evidence=evidence,
         detail=detail,
         failed=False,
+        was_partial=state is State.COMPENSATED and attempt.state is State.PARTIAL,
         pending=False,
         needs_person=unknown and not attempt.effect.checkable,
         waiting_for=("a check at the target" if attempt.effect.checkable else "a person") if unknown else "",

@@ -2,7 +2,7 @@
 
 from rescind_fence import scopes
 from rescind_fence.model import plain_lines
-from rescind_fence.model.inbox import Approval, RequestState
+from rescind_fence.model.inbox import Approval
 from rescind_fence.model.intents import SUSPENSIONS, Revocation
 from rescind_fence.model.operations import Reversibility
 from rescind_fence.model.plain_lines import Verdict
@@ -10,14 +10,21 @@ from rescind_fence.model.plain_words import Action
 from rescind_fence.records import intents
 from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.transactions import Stored
+
+# An undo's job, and its own operation.
+Undoing = tuple[Stored[CleanupJob] | None, Stored[Record] | None]
 
 
 def action(
-    record: Record, attempt: Attempt, sentence: str, undo: CleanupJob | None, has_arguments: bool
+    record: Record, attempt: Attempt, sentence: str, undo: Undoing | None, has_arguments: bool
 ) -> Action:
     said = _verdict(attempt)
     if said is Verdict.DONE and record.undoing:
-        said = Verdict.UNDO_FAILED if undo and undo.progress is Progress.FAILED else Verdict.UNDO_ASKED
+        job, tried = undo or (None, None)
+        said = Verdict.UNDO_ASKED
+        if job and job.record.progress is Progress.FAILED:
+            said = plain_lines.given_up(tried.record.deciding.state if tried else None)
     if said is Verdict.NOT_DONE and _verdict(record.deciding) is not Verdict.NOT_DONE:
         said = Verdict.TRIED_AGAIN
     return Action(said, attempt.effect.name, sentence, may_undo(record, attempt) and has_arguments)
@@ -42,21 +49,32 @@ def covers(cause: Revocation, approval: Approval) -> bool:
 def unapproved(cause: Revocation, approval: Approval, state: intents.State) -> Verdict:
     """For an approval whose key the ledger does not have. Only a suspension leaves it open."""
     current = state.head is not None and state.head.current.version == approval.version
-    waits = approval.state is RequestState.OPEN and cause.kind in SUSPENSIONS and current
-    return Verdict.AWAITS_APPROVAL if waits else Verdict.NOT_APPROVED
+    pending = plain_lines.PENDING.get(approval.state) if cause.kind in SUSPENSIONS and current else None
+    return pending or Verdict.NOT_APPROVED
 
 
 def overtaken(cause: Revocation, state: intents.State) -> bool:
     """Whether the stop is no longer what holds its scope."""
-    holds = [*(fence.hold for fence in state.fences if fence.hold), *state.holds]
     of_group = cause.group, cause.generation
     return not any(
         hold.epoch == cause.epoch or (cause.group is not None and (hold.group, hold.generation) == of_group)
-        for hold in holds
+        for hold in _holds(state)
     )
+
+
+def stopped_again(cause: Revocation, state: intents.State) -> bool:
+    return any(hold.at >= cause.at for hold in _holds(state)) and overtaken(cause, state)
+
+
+def _holds(state: intents.State) -> list[Revocation]:
+    return [*(fence.hold for fence in state.fences if fence.hold), *state.holds]
 
 
 def _verdict(it: Attempt) -> Verdict:
     return plain_lines.verdict(
-        it.state, failed=it.failed, needs_person=it.needs_person, reversibility=it.effect.reversibility
+        it.state,
+        failed=it.failed,
+        needs_person=it.needs_person,
+        was_partial=it.was_partial,
+        reversibility=it.effect.reversibility,
     )

@@ -80,7 +80,8 @@ class UndoCalls(Connected):
         """Record how an operation ended, once you have looked at its target yourself.
 
         `state` is `committed`, `not_committed`, `partial` or `compensated`. `result` is what a repeat of the
-        call will return. `attempt` is the number of the attempt that you looked into.
+        call will return; `Conflict` is raised if it is already committed with another. `attempt` is the
+        number of the attempt that you looked into.
         """
         given = _values.plain("the result", result)
         return await self._call(Resolve(id, key, attested(state), reason, given, attempt))

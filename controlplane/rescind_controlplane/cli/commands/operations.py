@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from rescind import Archived, Invalid, Receipt, Unavailable
+from rescind import Archived, Invalid, Receipt, RescindError, Setback, Unavailable
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import options as opt
 from rescind_controlplane.cli.render import intents
@@ -151,10 +151,20 @@ def follow_receipt(client: Client, receipt: Receipt, wait: float, as_json: bool)
                 receipt = client.receipt(receipt.intent, epoch=receipt.cause.epoch, wait=seconds)
             if last or (receipt.needs_person and receipt.reconciled):
                 break
-    show(receipt, intents.receipt, as_json=as_json)
+    show(receipt, lambda it: intents.receipt(it, _failed_undos(client, it)), as_json=as_json)
     if receipt.cause.turn:
         _warn_of_other_turns(client, receipt)
     raise typer.Exit(exit_for(receipt))
+
+
+def _failed_undos(client: Client, receipt: Receipt) -> list[Setback]:
+    """Those of the receipt's operations, or of the whole intent if it does not show them all."""
+    keys = {op.key for op in receipt.operations if op.undoable}
+    if keys or receipt.cursor:
+        with contextlib.suppress(RescindError):
+            setbacks = client.progress(receipt.intent).outstanding.setbacks
+            return [it for it in setbacks if it.undo and (it.key in keys or receipt.cursor)]
+    return []
 
 
 def _warn_of_other_turns(client: Client, receipt: Receipt) -> None:

@@ -12,6 +12,7 @@ import rescind
 from rescind_controlplane.cli.render.output import facts, table, text
 from rescind_fence.forensics.sentences import stop_words
 from rescind_fence.model.unfenced import OBSERVE_ONLY
+from rescind_fence.rules import outstanding
 
 T = TypeVar("T")
 
@@ -100,7 +101,7 @@ def intents(page: rescind.Page[rescind.Intent]) -> RenderableType:
     return paged(page, ["intent", "status", "version", "changed", "objective"], rows, "No intents.")
 
 
-def receipt(shown: rescind.Receipt) -> RenderableType:
+def receipt(shown: rescind.Receipt, undos: Sequence[rescind.Setback] = ()) -> RenderableType:
     runs, ended = shown.runs, "stopped" if shown.fenced else "ended"
     rows: list[tuple[str, object]] = [
         ("intent", text(shown.intent, "bold")),
@@ -108,6 +109,7 @@ def receipt(shown: rescind.Receipt) -> RenderableType:
         ("mode", None if shown.fenced else NOT_FENCED),
         ("outcome", marked(shown.outcome)),
         ("summary", shown.summary),
+        *(("warning", text(words, _NEEDS_PERSON)) for words in outstanding.describe(undos)),
         ("reason", shown.cause.reason),
         ("state", flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
         *outside(shown.unfenced),
