@@ -78,8 +78,7 @@ def plain(receipt: Receipt | GroupReceipt, listing: Listing | None = None) -> Pl
 def _no_such_work(receipt: Receipt | GroupReceipt) -> str:
     """That nothing had been done would reassure somebody who had mistyped a name."""
     if isinstance(receipt, GroupReceipt):
-        found = receipt.outcomes or receipt.already_ended or receipt.archived or receipt.damaged
-        return "" if found else "NO work was stopped, since there was none under that name."
+        return "NO work was stopped, since there was none under that name." * receipt.found_nothing
     unused = receipt.cause.scope_unused
     return "NO work was stopped, since none had run in the part that was named." if unused else ""
 
@@ -210,9 +209,8 @@ def _notes(receipt: Receipt | GroupReceipt, listing: Listing, fenced: bool) -> l
         "Some work has since been started or restarted, and this does not cover it.": (
             group and (group.created_since or group.reopened_since)
         ),
-        # A group's receipt does not know whether its pause still holds.
-        "This does not cover anything that is done once the pause is over.": (
-            group and group.cause.kind in SUSPENSIONS and not _all_had_ended(group)
+        "The pause has since been lifted, and this does not cover what followed.": (
+            group and group.resumed_since
         ),
         "The name may be wrong, and the work that was meant may still be going on.": _no_such_work(receipt),
     }

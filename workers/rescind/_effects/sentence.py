@@ -37,7 +37,7 @@ def say(
     """Empty if there is nothing fit to say. The sentence gets a copy of all that can be copied."""
     try:
         bound = bind()
-        bound.arguments = _values.without_streams(bound.arguments)  # type: ignore[assignment]
+        bound.arguments = _values.without_streams(bound.arguments)
         if isinstance(sentence, str):
             said: object = sentence.format_map({**bound.arguments, **bound.kwargs})
         else:
