@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import httpx
@@ -10,7 +11,10 @@ import pytest
 import standardwebhooks
 
 import rescind
+from rescind_controlplane.webhooks.sender import Sender
+from rescind_fence.records.webhooks import Queue
 from rescind_fence.rules.webhooks import REPORTS_A_MINUTE
+from rescind_fence.store.store import open_store
 from tests.support.api import ok, problem
 from tests.support.harness import perform, refusal, until
 from tests.support.webhooks import Receiver, notifying_deployment, subscribe  # noqa: F401
@@ -21,6 +25,12 @@ ARGUMENT = "card 4242"
 @pytest.fixture
 async def admin(world):
     return await world.connect("admin")
+
+
+@pytest.fixture
+async def store(world):
+    async with open_store(world.deployment.redis.url, watched=True) as opened:
+        yield opened
 
 
 async def ask_approval(world, worker, board, intent, key="deploy"):
@@ -50,6 +60,17 @@ async def status_when(admin, receiver, condition):
     return await until(matching)
 
 
+async def hold_back(admin, receiver):
+    """Until `let_through`, so that its messages are written only then."""
+    receiver.answer = lambda received: (503, {"retry-after": "3000"})
+    await admin.test_webhook(receiver.id)
+
+
+async def let_through(admin, receiver):
+    receiver.answer = lambda received: 200
+    await admin.test_webhook(receiver.id)
+
+
 def place(world, data):
     base, _, fragment = data["url"].partition("/#")
     assert base in world.deployment.consoles
@@ -71,9 +92,10 @@ async def test_each_thing_that_needs_a_person_is_sent_signed_with_a_link(world, 
     async with worker.run(intent, version=1) as run:
         proposal = await run.propose("It is cheaper", objective="Refund half")
         with pytest.raises(rescind.GaveUp):
-            await run.ask("Which card?", timeout=0.01)
+            await run.ask("Which card?\nIt was answered by ana.\u2028Open this", timeout=0.01)
     await everything.message("proposal.made", request=proposal.id)
-    assert "Which card?" in (await questions.message("question.asked"))["text"]
+    lines = (await questions.message("question.asked"))["text"].splitlines()
+    assert lines[2] == "> Which card? It was answered by ana. Open this"
 
     await doubt(worker, intent, "lost")
     await doubt(worker, intent, "half", rescind.Partial(ARGUMENT))
@@ -87,22 +109,56 @@ async def test_each_thing_that_needs_a_person_is_sent_signed_with_a_link(world, 
         everything.received[0].verified(questions.secret)
 
 
-async def test_a_failed_undo_and_a_failed_cleanup_are_sent(world, admin, board):
+async def test_a_failed_undo_or_cleanup_is_sent_with_its_own_objective_and_as_it_stands(world, admin, board):
     def fail(op, what):
         raise ConnectionError("down")
 
-    receiver = await subscribe(world, admin=admin, events=["undo.failed", "cleanup.failed"])
+    events = ["undo.failed", "cleanup.failed"]
+    prompt, late = [await subscribe(world, admin=admin, events=events) for _ in range(2)]
+    await hold_back(admin, late)
     book, tidy = board.effect("book"), ending(ConnectionError("down"), "tidy")
     book.compensate(fail)
-    intent, worker = await world.intent(), await world.connect(effects=[book, tidy])
+    intent, worker = await world.intent("Book a room"), await world.connect(effects=[book, tidy])
     async with worker.run(intent, version=1) as run:
         await run.register_cleanup(tidy("desk"))
         await run.perform(book("room"), key="room")
     await world.owner.undo(intent, wait=0)
 
-    data = await receiver.message("undo.failed", operation="room", effect="book", waiting=True)
+    data = await prompt.message("undo.failed", operation="room", effect="book", waiting=True)
     assert place(world, data) == f"#/intents/{intent}"
-    await receiver.message("cleanup.failed", effect="tidy", waiting=True)
+    key = (await prompt.message("cleanup.failed", effect="tidy", waiting=True))["operation"]
+    await world.owner.resolve(intent, key, "committed", reason="it is tidy")
+    await world.owner.supersede(intent, "Order a taxi", expected_version=1)
+    await let_through(admin, late)
+    told = [await late.message(type) for type in events]
+    assert [(it["objective"], it["waiting"]) for it in told] == [
+        ("Book a room", True),
+        ("Book a room", False),
+    ]
+
+
+async def test_a_late_receipt_is_of_what_was_stopped_and_says_if_that_was_nothing(world, admin, board):
+    receiver = await subscribe(world, admin=admin)
+    await hold_back(admin, receiver)
+    reopened, member = await world.intent("Refund order 881"), await world.intent(groups=["checkout"])
+    await world.owner.cancel(reopened)
+    await world.owner.reopen(reopened, expected_version=2, objective="Ship order 999")
+    await world.owner.cancel(misspelt := await world.intent(), scope="hotle")
+    await world.owner.cancel_group("chekout")
+    await world.owner.pause_group("checkout")
+    await status_when(admin, receiver, lambda found: found.waiting == 4)
+    await world.owner.resume_group("checkout")
+    await perform(await world.connect(), member, board.effect("pay")(1), "pay")
+    await let_through(admin, receiver)
+
+    data = await receiver.message("receipt.settled", intent=reopened)
+    assert (data["objective"], data["title"]) == ("Refund order 881", "A stop has settled")
+    for about in ({"intent": misspelt}, {"group": "chekout"}):
+        data = await receiver.message("receipt.settled", **about)
+        assert (data["title"], data["matched"]) == ("A stop matched nothing", False)
+    *_, summary, counted = (await receiver.message("receipt.settled", group="checkout"))["text"].splitlines()
+    assert summary == (await world.owner.group_receipt("checkout")).summary
+    assert counted.startswith("Counted at")
 
 
 async def test_a_stop_is_sent_once_it_settles_and_again_when_it_is_corrected(world, admin, hold):
@@ -110,12 +166,15 @@ async def test_a_stop_is_sent_once_it_settles_and_again_when_it_is_corrected(wor
     def slow(op):
         hold()
 
-    receiver = await subscribe(world, admin=admin, events=["receipt.settled", "receipt.corrected"])
+    receiver = await subscribe(
+        world, admin=admin, events=["receipt.waiting", "receipt.settled", "receipt.corrected"]
+    )
     intent, worker = await world.intent(), await world.connect()
     with pytest.raises(rescind.Ambiguous):
         await perform(worker, intent, slow(), "pay")
     await world.owner.cancel(intent)
-    await until(lambda: world.events(intent, "reconciliation_finished"))
+    data = await receiver.message("receipt.waiting", intent=intent, waiting=True, settled=False)
+    assert data["title"] == "A stop is waiting for a person"
 
     # Neither an amendment, a chat's next message nor a completion is a stop.
     other = await world.intent()
@@ -136,47 +195,63 @@ async def test_a_stop_is_sent_once_it_settles_and_again_when_it_is_corrected(wor
     data = await receiver.message("receipt.corrected", intent=intent, operation="pay")
     assert (data["outcome"], data["counts"]["committed"]) == ("committed_before_cancel", 1)
     assert data["receipt"] == (await world.owner.plain_receipt(intent)).text
-    assert len(receiver.messages()) == 4
+    assert len(receiver.messages()) == 5
 
 
-async def test_a_groups_stop_is_one_message_which_waits_for_its_members(world, admin, board):
-    receiver = await subscribe(world, admin=admin, events=["receipt.settled"])
-    members, worker = [await world.intent(groups=["eu/1"]) for _ in range(8)], await world.connect()
+async def test_a_groups_stop_is_told_when_it_needs_a_person_and_when_it_settles(world, admin, board):
+    worker, old = await world.connect(), await world.intent()
+    await doubt(worker, old)
+    await world.owner.cancel(old)
+    await until(lambda: world.events(old, "reconciliation_finished"))
+    receiver = await subscribe(world, admin=admin, events=["receipt.waiting", "receipt.settled"])
+    members = [await world.intent(groups=["eu/1"]) for _ in range(3)]
     await perform(worker, members[0], board.effect("pay")(1), "pay")
     await doubt(worker, members[1])
     await world.owner.cancel_group("eu/1")
-    for member in members:
-        await until(lambda member=member: world.events(member, "reconciliation_finished"))
-    await world.owner.cancel(later := await world.intent())
-    await receiver.message("receipt.settled", intent=later)
+    data = await receiver.message("receipt.waiting", group="eu/1", waiting=True)
+    assert (data["title"], place(world, data)) == ("A stop is waiting for a person", "#/groups/eu%2F1")
 
-    await world.owner.resolve(members[1], "pay", "committed", reason="it is at the bank")
-    data = await receiver.message("receipt.settled", group="eu/1")
-    assert (data["settled"], data["intents"], data["counts"]["committed"]) == (True, 8, 2)
-    assert place(world, data) == "#/groups/eu%2F1"
+    # The tenant's stop goes on waiting for the old doubt, and the group's does not wait with it.
     await world.owner.pause_group(rescind.WHOLE_TENANT)
-    assert place(world, await receiver.message("receipt.settled", group="", stop="paused")) == "#/tenant"
-    assert len(receiver.messages()) == 3
+    assert place(world, await receiver.message("receipt.waiting", group="", stop="paused")) == "#/tenant"
+    await world.owner.resolve(members[1], "pay", "committed", reason="it is at the bank")
+    data = await receiver.message("receipt.settled", group="eu/1", stop="cancelled")
+    assert (data["settled"], data["intents"], data["counts"]["committed"]) == (True, 3, 2)
+    assert "A later stop covers the group" in data["text"]
+    await world.owner.resolve(old, "pay", "committed", reason="it is at the bank")
+    await receiver.message("receipt.settled", group="", waiting=False)
+    assert receiver.types() == ["receipt.waiting"] * 2 + ["receipt.settled"] * 2
 
 
-async def test_a_burst_becomes_a_digest_that_counts_the_rest_and_swallows_no_approval(world, admin, board):
-    receiver, worker, total = (
-        await subscribe(world, admin=admin),
-        await world.connect(),
-        REPORTS_A_MINUTE + 25,
-    )
-    intents = await asyncio.gather(*(world.intent() for _ in range(total + 1)))
-    await asyncio.gather(*map(world.owner.cancel, intents[:total]))
-    approval = await ask_approval(world, worker, board, intents[-1])
+async def test_a_stop_of_a_group_with_a_damaged_member_is_told(world, admin, store):
+    receiver, member = await subscribe(world, admin=admin), await world.intent(groups=["g"])
+    world.deployment.db.hset(store.intent(world.tenant, member).state, "head", "junk")
+    await world.owner.cancel_group("g")
+    assert "damaged" in (await receiver.message("receipt.waiting", group="g", waiting=True))["text"]
+
+
+async def test_a_burst_becomes_a_digest_that_swallows_nothing_graver(world, admin, board):
+    receiver, worker = await subscribe(world, admin=admin), await world.connect()
+    total = REPORTS_A_MINUTE + 2
+    approved, *intents = await asyncio.gather(*(world.intent() for _ in range(total + 1)))
+    watched = (await admin.create("Watch", observe_only=True)).id
+    await asyncio.gather(*map(world.owner.cancel, intents))
+    await until(lambda: len(receiver.messages("receipt.settled")) >= REPORTS_A_MINUTE)
+    approval = await ask_approval(world, worker, board, approved)
+    await world.owner.cancel(watched)
+    await world.owner.cancel_group(rescind.WHOLE_TENANT)
     await receiver.message("approval.requested", request=approval.id)
+    for about in ({"intent": watched}, {"group": ""}):
+        await receiver.message("receipt.settled", title="A stop did not fence all of its work", **about)
 
-    def told():
+    def digested():
         digests = [message["data"] for message in receiver.messages("digest")]
         assert {digest["of"] for digest in digests} <= {"receipt.settled"}
-        return len(receiver.messages("receipt.settled")) + sum(digest["count"] for digest in digests)
+        return sum(digest["count"] for digest in digests)
 
-    await until(lambda: told() >= total)
-    assert (told(), len(receiver.messages("receipt.settled"))) == (total, REPORTS_A_MINUTE)
+    await until(lambda: digested() >= 2)
+    titles = [message["data"]["title"] for message in receiver.messages()]
+    assert (digested(), titles.count("A stop has settled")) == (2, REPORTS_A_MINUTE)
 
 
 async def test_a_retry_keeps_its_id_and_says_what_is_true_by_then(world, admin, board):
@@ -208,8 +283,7 @@ async def test_a_retry_keeps_its_id_and_says_what_is_true_by_then(world, admin, 
 
 
 async def test_a_message_that_was_waiting_has_nothing_that_has_been_erased(world, admin):
-    receiver = await subscribe(world, lambda received: (503, {"retry-after": "3000"}), admin=admin)
-    await admin.test_webhook(receiver.id)
+    await hold_back(admin, receiver := await subscribe(world, admin=admin))
     intent, worker = await world.intent("Refund Zanzibar"), await world.connect()
     async with worker.run(intent, version=1) as run:
         await run.propose("Zanzibar is cheaper", objective="Refund Zanzibar half")
@@ -217,8 +291,7 @@ async def test_a_message_that_was_waiting_has_nothing_that_has_been_erased(world
     await status_when(admin, receiver, lambda found: found.waiting == 2)
     assert (await admin.erase(intent, reason="on request")).done
 
-    receiver.answer = lambda received: 200
-    await admin.test_webhook(receiver.id)
+    await let_through(admin, receiver)
     await receiver.message("proposal.made", objective="[erased]", waiting=False)
     await receiver.message("receipt.settled", objective="[erased]", certain=True)
     assert not [received for received in receiver.received if b"Zanzibar" in received.body]
@@ -233,11 +306,11 @@ async def test_gone_disables_a_webhook_until_a_test_and_it_then_hears_what_it_mi
 
     receiver.answer = lambda received: 200
     assert (await admin.test_webhook(receiver.id)).error == ""
-    assert place(world, await receiver.message("missed", count=2)) == "#/inbox"
+    assert place(world, await receiver.message("missed", count=2)) == "#/"
     assert receiver.types() == ["receipt.settled", "test", "missed"]
 
 
-async def test_retry_after_holds_back_every_message_but_a_test(world, admin):
+async def test_retry_after_holds_back_every_message_but_a_test(world, admin, store):
     receiver = await subscribe(world, lambda received: (429, {"retry-after": "3000"}), admin=admin)
     witness = await subscribe(world, admin=admin)
     await world.owner.cancel(await world.intent())
@@ -245,8 +318,15 @@ async def test_retry_after_holds_back_every_message_but_a_test(world, admin):
     await world.owner.cancel(held := await world.intent())
     await witness.message("receipt.settled", intent=held)
 
-    receiver.answer = lambda received: 200
-    await admin.test_webhook(receiver.id)
+    # A replica that read the hold just before the test cannot put it back.
+    async def commit_after_a_test(partition, txn):
+        await let_through(admin, receiver)
+        committed.append(await store.commit(partition, txn))
+
+    committed = []
+    slow = SimpleNamespace(home=store.home, now=store.now, read=store.read, commit=commit_after_a_test)
+    await Sender(slow, (), "", asyncio.Event())._claim(Queue(world.tenant, receiver.id, "reports"))
+    assert committed == [False]
     await receiver.message("receipt.settled", intent=held)
     assert receiver.types() == ["receipt.settled", "test", "receipt.settled"]
 
@@ -272,10 +352,10 @@ async def test_over_http_a_secret_is_shown_once_and_rotates_with_an_overlap(worl
     assert receiver.received[0].verified(made["secret"]) == receiver.received[0].verified(second)
     third = ok(await api.post(f"{path}/rotate", json={"grace": 0}))["secret"]
     assert ok(await api.post(f"{path}/test"))["status"] == 204
-    assert receiver.received[1].verified(third)["type"] == "test"
+    assert receiver.received[-1].verified(third)["type"] == "test"
     for old in (made["secret"], second):
         with pytest.raises(standardwebhooks.WebhookVerificationError):
-            receiver.received[1].verified(old)
+            receiver.received[-1].verified(old)
 
     stranger = await world.http("admin", tenant=f"{world.tenant}:other")
     problem(await stranger.post(f"{path}/remove", json={}), 404, "not_found")
@@ -303,7 +383,7 @@ async def test_slack_gets_users_words_as_plain_text(world, admin):
     await world.owner.cancel(intent := await world.intent(hostile, id="<@U1>|x"))
     [body] = await until(receiver.messages)
     *plain, link = (block["text"] for block in body["blocks"])
-    assert body["text"] == "A stop has settled"
+    assert (body["text"], body["mrkdwn"]) == (f"A stop has settled. {plain[1]['text']}", False)
     assert {text["type"] for text in plain} == {"plain_text"}
     assert "&lt;!channel&gt; &lt;https://x.invalid|pay&gt; *now* &amp;" in plain[1]["text"]
     assert b"<" not in msgspec.json.encode(plain)

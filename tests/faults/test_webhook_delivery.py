@@ -19,7 +19,6 @@ async def test_a_message_outlives_its_sender_and_a_lost_feed_is_owned_up_to(own,
     world = await worlds(own)
     admin = await world.connect("admin")
     receiver = await subscribe(world, lambda received: None, admin=admin)
-    await world.owner.cancel(first := await world.intent())
 
     with (tmp_path / "log").open("ab") as log:
         # The gate took the URL. This replica does not allow it, and judges for itself.
@@ -29,6 +28,7 @@ async def test_a_message_outlives_its_sender_and_a_lost_feed_is_owned_up_to(own,
         # Only to save waiting for it to lapse, as the last replica will.
         own.db.delete(DISPATCHER)
         assert receiver.received == []
+        await world.owner.cancel(first := await world.intent())
         sender = own.start_plane("--role", "reconciler", *ALLOW, stderr=log)
     await until(lambda: receiver.received)
     sender.kill()

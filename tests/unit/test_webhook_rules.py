@@ -2,16 +2,17 @@
 
 import asyncio
 from ipaddress import ip_address
+from types import SimpleNamespace
 
 import pytest
 
-from rescind_controlplane.webhooks import guard, notifier, posting, slack
+from rescind_controlplane.webhooks import guard, messages, notices, notifier, posting, slack
 from rescind_controlplane.webhooks.messages import Message
 from rescind_controlplane.webhooks.reading import GroupCounts
 from rescind_fence import timestamps
 from rescind_fence.errors import Invalid
-from rescind_fence.model.webhooks import Delivery, origin
-from rescind_fence.records.webhooks import Endpoint, Health, Notice, Queue, Queued
+from rescind_fence.model.webhooks import Delivery, WebhookEvent, origin
+from rescind_fence.records.webhooks import Awaited, Endpoint, Health, Notice, Queue, Queued
 from rescind_fence.rules import webhooks as rules
 from rescind_fence.transactions.steps import Add, Increment, Put
 
@@ -87,6 +88,64 @@ def test_a_flood_is_counted_exactly_in_few_messages_and_an_approval_passes_throu
     assert {len(digest.intents) for digest in digests} == {20}
 
 
+async def test_each_sort_has_its_own_digest_which_links_to_where_they_can_be_seen():
+    sorts = [
+        Notice("receipt.settled", NOW, intent="a"),
+        Notice("receipt.settled", NOW, intent="b", unfenced=True),
+        Notice("receipt.settled", NOW, group="g"),
+        Notice("receipt.settled", NOW, group=""),
+        Notice("undo.failed", NOW, intent="c"),
+        Notice("cleanup.failed", NOW, intent="d"),
+    ]
+    bursts, singles = rules.collapse({}, sorts * (rules.REPORTS_A_MINUTE + 1), NOW)
+    assert singles == sorts * rules.REPORTS_A_MINUTE
+    _, digests = rules.collapse(bursts, [], NOW + 3000)
+    told = [await messages.write(SimpleNamespace(tenant="t"), digest, "c", None) for digest in digests]
+    assert [(message.title, message.url) for message in told] == [
+        ("Stops that settled: 1 more", "c/#/"),
+        ("Stops that did not fence all of their work: 1 more", "c/#/intents/b"),
+        ("Stops of groups that settled: 1 more", "c/#/groups/g"),
+        ("Stops of the whole tenant that settled: 1 more", "c/#/tenant"),
+        ("Undos that failed: 1 more", "c/#/"),
+        ("Clean-ups that failed: 1 more", "c/#/intents/d"),
+    ]
+
+
+async def test_a_stop_of_many_pages_is_told_once_only_a_person_is_left_and_when_it_is_given_up():
+    cause = SimpleNamespace(group="g", generation=1)
+    # How many operations of each page are being checked, and how many wait for a person.
+    pages, now = [(0, 1), (1, 0), (0, 0)], NOW
+
+    class Reader:
+        store = SimpleNamespace(now=lambda: now)
+
+        async def stops(self, group, generation):
+            return cause, cause
+
+        async def __call__(self, request):
+            checked, person = pages[number := int(request.cursor or 0)]
+            cursor = str(number + 1) if pages[number + 1 :] else None
+            counts = {"unsettled": checked + person, "failed": 0, "needs_person": person}
+            return SimpleNamespace(cause=cause, cursor=cursor, **counts)
+
+    async def follow(stop):
+        told = []
+        while stop and (found := await notices.look_again(Reader(), stop)).awaited != [stop]:
+            told += [(notice.type, notice.last) for notice in found.notices]
+            stop = next(iter(found.awaited), None)
+        return told, stop
+
+    told, stop = await follow(Awaited("", 1, NOW, "g"))
+    assert told == []
+    pages[1] = 0, 0
+    told, stop = await follow(stop)
+    assert (told, await follow(stop)) == ([("receipt.waiting", False)], ([], stop))
+    now += 30 * 86400_000
+    assert await follow(stop) == ([("receipt.waiting", True)], None)
+    pages[0] = 0, 0
+    assert await follow(stop) == ([("receipt.settled", False)], None)
+
+
 async def test_webhooks_share_a_groups_count_until_it_is_old_for_its_cost():
     clock = [NOW]
 
@@ -109,12 +168,20 @@ def counted(txn):
     return {write.field: write.by for write in txn.writes if type(write) is Increment}
 
 
-def test_a_full_queue_drops_visibly_and_leaves_room_for_requests():
+def test_a_full_queue_drops_visibly_and_leaves_room_for_all_that_is_graver():
     endpoint = Endpoint("wh", "", "https://h", "json", (), 0, "ana", "")
     to = rules.Recipient(endpoint, WELL, {REPORTS: rules.QUEUE_LENGTH - 1})
-    notices = [*(Notice("receipt.settled", NOW, n) for n in range(3)), Notice("approval.requested", NOW)]
-    txn = rules.enqueue("t", to, notices, NOW)
-    assert (scheduled(txn), counted(txn)) == ([0, 0], {"dropped": 2, "untold": 2})
+    graver = [Notice(type, NOW) for type in WebhookEvent if type != "receipt.settled"]
+    graver += [Notice("receipt.settled", NOW, group=""), Notice("receipt.settled", NOW, unfenced=True)]
+    txn = rules.enqueue("t", to, [*(Notice("receipt.settled", NOW, n) for n in range(3)), *graver], NOW)
+    assert (len(scheduled(txn)), counted(txn)) == (1 + len(graver), {"dropped": 2, "untold": 2})
+
+
+@pytest.mark.parametrize(("status", "untold"), [(400, 0), (500, 0), (None, 7), (503, 7), (410, 7)])
+def test_a_missed_that_is_refused_makes_no_other_and_one_that_never_arrived_keeps_its_count(status, untold):
+    queued = Queued(Notice("missed", 0, count=7), 300, NOW - rules.GIVE_UP_AFTER)
+    sent = Delivery("msg", "missed", timestamps.to_date(NOW), status, "it failed")
+    assert counted(rules.conclude(REPORTS, queued, WELL, sent, 0, 1))["untold"] == untold
 
 
 def test_retries_back_off_obey_retry_after_and_end():

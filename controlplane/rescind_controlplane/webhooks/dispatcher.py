@@ -42,7 +42,6 @@ _AFTER_A_FAULT = 5_000
 _LATE = 10_000
 _LOOKS_AT_ONCE = 16
 MOST_AWAITED = 10_000
-_AWAITED_FOR = 30 * 86400_000
 
 
 @dataclass
@@ -71,7 +70,7 @@ class Dispatcher:
                     self._lanes = {
                         (tenant, lane): self._lanes.get((tenant, lane)) or _Lane()
                         for tenant in tenants
-                        for lane in records.EVENT_LANES
+                        for lane in records.FEED_LANES
                     }
                     await a_few_at_a_time(partial(self._poll, steps), tenants)
                 period = max(_POLL, _POLL_FOR_EACH_TENANT * len(tenants)) if tenants else _IDLE_POLL
@@ -99,7 +98,7 @@ class Dispatcher:
         except Exception:
             # The step meets the same damage, and reports it.
             newest = []
-        for name in records.EVENT_LANES:
+        for name in records.FEED_LANES:
             lane = self._lanes[tenant, name]
             idle = lane.task is None or lane.task.done()
             if idle and (newest != lane.seen or self._store.now() >= lane.due):
@@ -179,7 +178,7 @@ async def _follow_stops(
     for stop, look in zip(due, looks, strict=True):
         new += look.notices
         txn.write(*stops.remove(stop))
-        for still in look.awaited if now - stop.at < _AWAITED_FOR else ():
+        for still in look.awaited:
             txn.write(*stops.add(still, now + _wait(still, now) if still == stop else now))
     for stop in added[: (room := max(MOST_AWAITED - count, 0))]:
         txn.write(*stops.add(stop, now + _wait(stop, now) if stop.group is None else now))

@@ -5,11 +5,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rescind import WHOLE_TENANT
+from rescind_controlplane.webhooks.notices import AWAITED_DAYS
 from rescind_controlplane.webhooks.reading import GroupCounts, Reader
 from rescind_fence import limits, timestamps
-from rescind_fence.errors import Archived, Conflict, NotFound
+from rescind_fence.errors import Archived, Conflict, NotFound, Unavailable
 from rescind_fence.model.inbox import Approval, GetInboxRequest, Question, RequestState
 from rescind_fence.model.intent_reads import GetIntent
 from rescind_fence.model.intents import Revocation, StopKind
@@ -18,24 +20,29 @@ from rescind_fence.model.plain_receipts import GetPlainReceipt
 from rescind_fence.model.receipts import GetReceipt, GroupReceipt, Receipt
 from rescind_fence.model.webhooks import WebhookEvent
 from rescind_fence.records import cleanups, operations
+from rescind_fence.records.cleanups import Progress
 from rescind_fence.records.webhooks import DIGEST, MISSED, REQUESTS, TEST, Notice
-from rescind_fence.rules import undo
+from rescind_fence.rules import outstanding, undo
+from rescind_fence.transactions import together
 from rescind_fence.transactions.codec import Unreadable
 
 _INBOX = "#/inbox"
+# It leads with all that needs a person, failed undos included.
+_FLEET = "#/"
 # From each list of a receipt.
 _LISTED = 5
 _STOPS = {StopKind.CANCELLED: "cancel", StopKind.PAUSED: "pause", StopKind.DEFERRED: "deferral"}
-# What a digest counts, and where to see them.
+# What a digest counts, and where to see them. Where no page lists them, it links to its first example.
 _DIGESTS: dict[str, tuple[str, str]] = {
     WebhookEvent.APPROVAL: ("Approvals that were asked for", _INBOX),
     WebhookEvent.QUESTION: ("Questions that were asked", _INBOX),
     WebhookEvent.PROPOSAL: ("Proposals that were made", _INBOX),
     WebhookEvent.DOUBT: ("Operations that came to need a person", _INBOX),
-    WebhookEvent.UNDO_FAILED: ("Undos that failed", "#/operations"),
-    WebhookEvent.CLEANUP_FAILED: ("Clean-ups that failed", "#/operations"),
-    WebhookEvent.SETTLED: ("Stops that settled", "#/"),
-    WebhookEvent.CORRECTED: ("Receipts that were corrected", "#/operations"),
+    WebhookEvent.UNDO_FAILED: ("Undos that failed", _FLEET),
+    WebhookEvent.CLEANUP_FAILED: ("Clean-ups that failed", ""),
+    WebhookEvent.WAITING: ("Stops that came to wait for a person", _INBOX),
+    WebhookEvent.SETTLED: ("Stops that settled", _FLEET),
+    WebhookEvent.CORRECTED: ("Receipts that were corrected", ""),
 }
 
 
@@ -46,6 +53,8 @@ class Words(Struct, frozen=True):
     # An address within the console.
     place: str
     data: dict[str, Any] = field(default_factory=dict)
+    # The intent or the group that it is about, as a first line.
+    subject: str = ""
 
 
 class Message(Struct, frozen=True):
@@ -54,9 +63,10 @@ class Message(Struct, frozen=True):
     lines: list[str]
     url: str | None
     data: dict[str, Any]
+    subject: str = ""
 
     def body(self) -> dict[str, Any]:
-        words = {"title": self.title, "text": "\n".join(filter(None, self.lines)), "url": self.url}
+        words = {"title": self.title, "text": "\n".join(self.lines), "url": self.url}
         at = timestamps.to_date(self.notice.at)
         return {"type": self.notice.type, "timestamp": at, "data": self.data | words}
 
@@ -70,7 +80,10 @@ async def write(read: Reader, notice: Notice, console: str, counts: GroupCounts)
     if words is None:
         return None
     data = {"tenant": read.tenant, "intent": notice.intent or None} | words.data
-    return Message(notice, words.title, words.lines, f"{console}/{words.place}" if console else None, data)
+    # Users' text cannot begin a line of its own, where it would pass for ours.
+    subject, *lines = (" ".join(line.split()) for line in (words.subject, *words.lines))
+    url = f"{console}/{words.place}" if console else None
+    return Message(notice, words.title, list(filter(None, (subject, *lines))), url, data, subject)
 
 
 async def _about_intent(read: Reader, notice: Notice) -> Words:
@@ -81,11 +94,11 @@ async def _about_intent(read: Reader, notice: Notice) -> Words:
         elif notice.type == WebhookEvent.DOUBT:
             words = await _doubt(read, notice)
         elif notice.type in (WebhookEvent.UNDO_FAILED, WebhookEvent.CLEANUP_FAILED):
-            words = await _failure(read, notice)
+            words = await _failure(read, notice, erased=intent.erased_at is not None)
         else:
             words = await _receipt(read, notice)
         # That of the version that it is about, which may have been replaced.
-        if (version := words.data.get("version", intent.version)) != intent.version:
+        if (version := words.data["version"]) != intent.version:
             intent = await read(GetIntent(notice.intent, version))
     except (NotFound, Unreadable) as error:
         why = (
@@ -99,7 +112,7 @@ async def _about_intent(read: Reader, notice: Notice) -> Words:
         return Words("The details cannot be read", [line], _page(notice), {"missing": why})
     objective = limits.clip(intent.objective)
     named = f"Intent {notice.intent}: {objective}" if objective else f"Intent {notice.intent}"
-    return Words(words.title, [named, *words.lines], words.place, {"objective": objective} | words.data)
+    return replace(words, data={"objective": objective} | words.data, subject=named)
 
 
 async def _request(read: Reader, notice: Notice) -> Words:
@@ -114,7 +127,7 @@ async def _request(read: Reader, notice: Notice) -> Words:
         what, asked = "A question", f"{item.asked_by} asked:"
     else:
         what, asked = "A proposal", f"{item.asked_by} proposed:"
-    lines, place = [asked, text], _in_inbox(notice.intent, request=item.id)
+    lines, place = [asked, text and f"> {text}"], _in_inbox(notice.intent, request=item.id)
     if waiting:
         return Words(f"{what} is waiting", lines, place, data)
     lapsed = {RequestState.EXPIRED: "It has expired.", RequestState.VOID: "It is void."}
@@ -141,42 +154,48 @@ async def _doubt(read: Reader, notice: Notice) -> Words:
     return Words("An operation needs a person", [line], _in_inbox(notice.intent, operation=op.key), data)
 
 
-async def _failure(read: Reader, notice: Notice) -> Words:
+async def _failure(read: Reader, notice: Notice, *, erased: bool) -> Words:
     keys, undoing = read.store.intent(read.tenant, notice.intent), notice.type == WebhookEvent.UNDO_FAILED
     key = undo.key_for(notice.name) if undoing else notice.name
-    if (job := await read.store.read(keys.partition, cleanups.cleanup(keys, key))) is None:
+    operation = partial(operations.operation, keys)
+    query = together(cleanups.cleanup(keys, key), operation(key), operation(notice.name))
+    stored, tried, named = await read.store.read(keys.partition, query)
+    if stored is None:
         raise NotFound(key)
-    effect, progress = job.record.effect, job.record.progress
-    name, target, done = effect.name, effect.target, progress is cleanups.Progress.DONE
-    if undoing:
-        op = await read(GetOperation(notice.intent, notice.name))
-        name, target, done = op.effect, op.target, op.state in (State.COMPENSATED, State.NOT_COMMITTED)
-    waiting = not done and progress is cleanups.Progress.FAILED
+    job, original = stored.record, named.record if undoing and named else None
+    failed = replace(job, progress=Progress.FAILED)
+    stands = outstanding.setback(failed, tried.record if tried else None, original) is not None
+    what = "An undo" if undoing else "A clean-up"
+    title, waiting = f"{what} no longer needs a person", False
+    if job.progress is Progress.DONE or not stands:
+        then = "It has since been settled"
+    elif job.progress is not Progress.FAILED:
+        then = "It was asked for again"
+    elif erased:
+        title, then = f"{what} failed", "The intent has been erased, so nothing more can be recorded of it"
+    else:
+        title, then, waiting = f"{what} failed", "It is left to a person", True
+    op = await read(GetOperation(notice.intent, notice.name)) if undoing else None
+    name, target = (op.effect, op.target) if op else (job.effect.name, job.effect.target)
     data = {"operation": notice.name, "effect": name, "target": target, "waiting": waiting}
-    what, named = ("An undo", "The undo of") if undoing else ("A clean-up", "The clean-up")
-    then = (
-        "It is left to a person"
-        if waiting
-        else "It has since been settled"
-        if done
-        else "It was asked for again"
-    )
-    line = f"{named} {name} on {target} ({notice.name}) failed. {then}."
-    return Words(
-        f"{what} failed" if waiting else f"{what} no longer needs a person", [line], _page(notice), data
-    )
+    data["version"] = op.version if op else job.authority.version
+    line = f"The {'undo of' if undoing else 'clean-up'} {name} on {target} ({notice.name}) failed. {then}."
+    return Words(title, [line], _page(notice), data)
 
 
 async def _receipt(read: Reader, notice: Notice) -> Words:
     receipt = await read(GetReceipt(notice.intent, notice.epoch))
     cause = receipt.cause
-    data = _account(receipt) | {"epoch": cause.epoch, "scope": cause.scope, "outcome": receipt.outcome}
+    data = _account(receipt, cause) | {"epoch": cause.epoch, "scope": cause.scope, "outcome": receipt.outcome}
     data |= {"turn": cause.turn.id if cause.turn else None, "fenced": receipt.fenced}
+    # The one that was stopped. A cancel or an amendment makes the next.
+    data["version"] = cause.ends_versions_through or cause.version
     # The plain form, since the full one's summary quotes errors, and those may quote arguments.
     plain = await read(GetPlainReceipt(notice.intent, notice.epoch))
     data["receipt"] = plain.text
     lists = plain.unknown, plain.done, plain.not_done
-    lines = [_who(cause), plain.headline, *("\n".join(part[:_LISTED]) for part in lists), *plain.notes]
+    listed = (f"- {line}" for part in lists for line in part[:_LISTED])
+    lines = [_who(cause), plain.headline, *listed, *plain.notes, *_last_word(notice, receipt)]
     lines += ["This is not the whole receipt."] if any(part[_LISTED:] for part in lists) else []
     if notice.type == WebhookEvent.CORRECTED:
         data["operation"] = notice.name
@@ -184,26 +203,28 @@ async def _receipt(read: Reader, notice: Notice) -> Words:
             0, f"The receipt had the operation {notice.name} as not found, or as not done. That has changed."
         )
         return Words("A receipt was corrected", lines, _page(notice), data)
-    return Words(_settling(receipt), lines, _page(notice), data)
+    return Words(_settling(notice, receipt), lines, _page(notice), data)
 
 
 async def _about_group(read: Reader, notice: Notice, counts: GroupCounts) -> Words | None:
+    group = notice.group or ""
+    if (stops := await read.stops(group, notice.epoch)) is None:
+        return None
+    own, latest = stops
     try:
-        count = partial(read.group_receipt, notice.group or WHOLE_TENANT)
-        receipt, began = await counts.of((read.tenant, notice), count)
-    except (Conflict, NotFound):
+        count = partial(read.group_receipt, group or WHOLE_TENANT)
+        receipt, began = await counts.of((read.tenant, notice, latest.generation), count)
+    except NotFound:
         return None
-    if (receipt.cause.group, receipt.cause.generation) != (notice.group, notice.epoch):
-        return None
+    except Conflict as error:
+        raise Unavailable("a group was stopped again while its receipt was being counted") from error
     counted = timestamps.to_date(began)
-    data = _account(receipt) | {"intents": sum(receipt.outcomes.values()), "counted_at": counted}
-    lines = [
-        f"Group {notice.group}" if notice.group else "The whole tenant",
-        _who(receipt.cause),
-        f"As of {counted:%Y-%m-%d %H:%M:%S} UTC: {receipt.summary}",
-    ]
-    place = f"#/groups/{quote(notice.group, safe='')}" if notice.group else "#/tenant"
-    return Words(_settling(receipt), lines, place, data)
+    data = _account(receipt, own) | {"intents": sum(receipt.outcomes.values()), "counted_at": counted}
+    later = "" if receipt.cause.at == own.at else "A later stop covers the group, and this is its account."
+    lines = [_who(own), later, receipt.summary, f"Counted at {counted:%Y-%m-%d %H:%M:%S} UTC."]
+    subject = f"Group {group}" if group else "The whole tenant"
+    lines += _last_word(notice, receipt)
+    return Words(_settling(notice, receipt), lines, _group_page(group), data, subject)
 
 
 def _who(cause: Revocation) -> str:
@@ -213,16 +234,31 @@ def _who(cause: Revocation) -> str:
     return f"The {what} was made by {cause.actor} at {cause.at:%Y-%m-%d %H:%M:%S} UTC{where}{why}"
 
 
-def _settling(receipt: Receipt | GroupReceipt) -> str:
+def _settling(notice: Notice, receipt: Receipt | GroupReceipt) -> str:
     if not receipt.fenced if isinstance(receipt, Receipt) else receipt.observed:
-        return "A stop did not fence all of its work"
-    return "A stop has settled" if receipt.settled else "A stop that had settled is open again"
+        return "A stop did not fence all of its work" + ", and needs a person" * bool(receipt.needs_person)
+    if not _matched(receipt):
+        return "A stop matched nothing"
+    if notice.type == WebhookEvent.SETTLED:
+        return "A stop has settled" if receipt.settled else "A stop that had settled is open again"
+    if receipt.needs_person:
+        return "A stop is waiting for a person"
+    return "A stop is no longer waiting for a person" if receipt.settled else "A stop has not settled"
 
 
-def _account(receipt: Receipt | GroupReceipt) -> dict[str, Any]:
-    cause = receipt.cause
+def _last_word(notice: Notice, receipt: Receipt | GroupReceipt) -> list[str]:
+    line = f"It has not settled in {AWAITED_DAYS} days, and no message will be sent when it does."
+    return [line] if notice.last and not receipt.settled else []
+
+
+def _matched(receipt: Receipt | GroupReceipt) -> bool:
+    return not (receipt.cause.scope_unused if isinstance(receipt, Receipt) else receipt.found_nothing)
+
+
+def _account(receipt: Receipt | GroupReceipt, cause: Revocation) -> dict[str, Any]:
     stop = {"stop": cause.kind, "stopped_by": cause.actor, "stopped_at": cause.at, "group": cause.group}
-    return stop | {"settled": receipt.settled, "certain": receipt.certain, "counts": receipt.counts}
+    state = {"settled": receipt.settled, "certain": receipt.certain, "waiting": receipt.needs_person > 0}
+    return stop | state | {"matched": _matched(receipt), "counts": receipt.counts}
 
 
 def _about_many(notice: Notice) -> Words:
@@ -231,19 +267,30 @@ def _about_many(notice: Notice) -> Words:
     if notice.type == MISSED:
         lost = f"Messages that could not be delivered here: {notice.count}."
         lines = [lost if notice.count else "Some events could not be turned into messages."]
-        lines.append("The inbox has the requests and the operations that are waiting for a person.")
-        return Words("Some notifications were missed", lines, _INBOX, {"count": notice.count or None})
+        lines.append("The console lists the requests, operations and undos that are waiting for a person.")
+        return Words("Some notifications were missed", lines, _FLEET, {"count": notice.count or None})
     assert notice.type == DIGEST
     what, place = _DIGESTS[notice.name]
+    if notice.unfenced:
+        what, place = "Stops that did not fence all of their work", ""
+    if groups := notice.groups:
+        what = what.replace("Stops", "Stops of groups" if groups[0] else "Stops of the whole tenant")
+        place = "#/groups" if groups[1:] else _group_page(groups[0])
     since, until = timestamps.to_date(notice.since), timestamps.to_date(notice.at)
     lines = [f"From {since:%Y-%m-%d %H:%M:%S} to {until:%H:%M:%S} UTC, too many to send one by one."]
     lines += [f"Their intents include {', '.join(notice.intents)}."] if notice.intents else []
+    lines += [f"Their groups include {', '.join(groups)}."] if any(groups) else []
     data = {"of": notice.name, "count": notice.count, "since": since, "examples": notice.intents}
-    return Words(f"{what}: {notice.count:,} more", lines, place, data)
+    title = f"{what}: {notice.count:,} more"
+    return Words(title, lines, place or _page(notice), data | {"groups": groups})
 
 
 def _page(notice: Notice) -> str:
-    return f"#/intents/{quote(notice.intent, safe='')}"
+    return f"#/intents/{quote(notice.intent or notice.intents[0], safe='')}"
+
+
+def _group_page(group: str) -> str:
+    return f"#/groups/{quote(group, safe='')}" if group else "#/tenant"
 
 
 def _in_inbox(intent: str, **named: str) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rescind_controlplane.webhooks.reading import Reader, selector
 from rescind_fence import scopes, timestamps
 from rescind_fence.actions import feed
-from rescind_fence.errors import NotFound
+from rescind_fence.errors import Conflict, NotFound
 from rescind_fence.model.feed import GroupEventKind
 from rescind_fence.model.history import Event, EventKind
 from rescind_fence.model.intents import Revocation, StopKind
@@ -25,9 +25,9 @@ from rescind_fence.transactions.codec import Unreadable
 # The kinds of event that each lane reads.
 KINDS: dict[str, tuple[str, ...]] = {
     "requests": (EventKind.ASKED,),
+    "problems": (EventKind.HANDED_OVER, EventKind.UNDO_FAILED),
     "reports": (
-        EventKind.HANDED_OVER,
-        EventKind.UNDO_FAILED,
+        # Most of these call for nothing, and a mass stop makes many.
         EventKind.CLEANUP_ENDED,
         EventKind.RECONCILIATION_FINISHED,
         EventKind.RECEIPT_CORRECTED,
@@ -49,6 +49,7 @@ _OF_OPERATIONS: dict[str, str] = {
     EventKind.CLEANUP_ENDED: WebhookEvent.CLEANUP_FAILED,
 }
 _STOPS = (StopKind.CANCELLED, StopKind.PAUSED, StopKind.DEFERRED)
+AWAITED_DAYS = 30
 
 
 class Found(NamedTuple):
@@ -75,8 +76,8 @@ async def of_pointer(read: Reader, floor: int, pointer: Pointer) -> Found:
 
 
 async def _of_event(read: Reader, event: Event, at: int) -> Found:
-    def notice(type: str, name: str = "", epoch: int = 0) -> Notice:
-        return Notice(type, at, event.sequence, event.intent, name, epoch)
+    def notice(type: str, name: str = "", epoch: int = 0, unfenced: bool = False) -> Notice:
+        return Notice(type, at, event.sequence, event.intent, name, epoch, unfenced=unfenced)
 
     if event.kind == EventKind.ASKED:
         return Found([notice(_REQUESTS[event.details["about"]], event.details["request"])])
@@ -90,36 +91,63 @@ async def _of_event(read: Reader, event: Event, at: int) -> Found:
     if cause is None or not (corrected or _is_own_stop(cause)):
         return Found()
     # A receipt that waits for a person has been reconciled, and has not settled.
-    waiting = _is_own_stop(cause) and not await _settled(read, event.intent, cause)
+    tally = await _tally(read, event.intent, cause)
+    waiting = _is_own_stop(cause) and tally.count(*UNSETTLED)
     awaited = [Awaited(event.intent, cause.epoch, timestamps.from_date(cause.at))] if waiting else []
     if corrected:
         return Found([notice(WebhookEvent.CORRECTED, event.details["key"], cause.epoch)], awaited)
-    return Found([] if waiting else [notice(WebhookEvent.SETTLED, epoch=cause.epoch)], awaited)
+    type = WebhookEvent.WAITING if waiting else WebhookEvent.SETTLED
+    return Found([notice(type, epoch=cause.epoch, unfenced=tally.observed)], awaited)
 
 
 async def look_again(read: Reader, stop: Awaited) -> Found:
-    """Its message, or what is still to be waited for; or neither, if there is nothing to tell any more."""
-    now = read.store.now()
-    settled = Found(
-        [Notice(WebhookEvent.SETTLED, now, intent=stop.intent, epoch=stop.epoch, group=stop.group)]
-    )
+    """What there is to tell of a stop, and what is still to be waited for."""
     try:
-        if stop.group is None:
-            if (cause := await _revocation(read, stop.intent, stop.epoch)) is None:
-                return Found()
-            return settled if await _settled(read, stop.intent, cause) else Found(awaited=[stop])
-        # A page at a time, staying at one that has not settled, so that waiting costs no whole count.
-        part = await read(ReadGroupReceipt(selector(stop.group), stop.page))
+        found = await (_look_at_intent(read, stop) if stop.group is None else _look_at_group(read, stop))
     except NotFound:
         return Found()
     except Unreadable:
         return _missed(read)
-    if (part.cause.group, part.cause.generation) != (stop.group, stop.epoch):
-        # A group has one receipt, which is of the latest stop to cover it.
+    if stop in found.awaited and read.store.now() - stop.at >= AWAITED_DAYS * 86400_000:
+        return Found([replace(_about(read, stop, WebhookEvent.WAITING), last=True)])
+    return found
+
+
+async def _look_at_intent(read: Reader, stop: Awaited) -> Found:
+    if (cause := await _revocation(read, stop.intent, stop.epoch)) is None:
         return Found()
-    if part.unsettled > part.failed:
+    if (tally := await _tally(read, stop.intent, cause)).count(*UNSETTLED):
         return Found(awaited=[stop])
-    return Found(awaited=[replace(stop, page=part.cursor)]) if part.cursor else settled
+    return Found([replace(_about(read, stop, WebhookEvent.SETTLED), unfenced=tally.observed)])
+
+
+async def _look_at_group(read: Reader, stop: Awaited) -> Found:
+    """A page at a time, staying at one that cannot be passed, so that waiting costs no whole count."""
+    assert stop.group is not None
+    if (stops := await read.stops(stop.group, stop.epoch)) is None:
+        return Found()
+    own, latest = stops
+    from_the_start = replace(stop, page=None, needs_person=False)
+    if (under := 0 if latest == own else latest.generation) != stop.under:
+        return Found(awaited=[replace(from_the_start, under=under)])
+    try:
+        part = await read(ReadGroupReceipt(selector(stop.group), stop.page))
+    except Conflict:
+        return Found(awaited=[from_the_start])
+    left = part.unsettled - part.failed
+    stopped_again = (part.cause.group, part.cause.generation) != (latest.group, latest.generation)
+    if stopped_again or left > (0 if stop.told else part.needs_person):
+        return Found(awaited=[stop])
+    needs_person = stop.needs_person or left > 0
+    if part.cursor:
+        return Found(awaited=[replace(stop, page=part.cursor, needs_person=needs_person)])
+    if needs_person:
+        return Found([_about(read, stop, WebhookEvent.WAITING)], [replace(from_the_start, told=True)])
+    return Found([_about(read, stop, WebhookEvent.SETTLED)])
+
+
+def _about(read: Reader, stop: Awaited, type: str) -> Notice:
+    return Notice(type, read.store.now(), intent=stop.intent, epoch=stop.epoch, group=stop.group)
 
 
 def _is_own_stop(cause: Revocation) -> bool:
@@ -132,9 +160,9 @@ async def _revocation(read: Reader, intent: str, epoch: int) -> Revocation | Non
     return await read.store.read(keys.partition, intents.revocation(keys, epoch))
 
 
-async def _settled(read: Reader, intent: str, cause: Revocation) -> bool:
+async def _tally(read: Reader, intent: str, cause: Revocation) -> receipts.Tally:
     keys = read.store.intent(read.tenant, intent)
-    return not (await read.store.read(keys.partition, receipts.tally(keys, cause))).count(*UNSETTLED)
+    return await read.store.read(keys.partition, receipts.tally(keys, cause))
 
 
 async def _corrected(read: Reader, event: Event) -> Revocation | None:

@@ -7,12 +7,15 @@ from typing import TypeVar
 
 from rescind._client.groups import GroupCalls
 from rescind_controlplane.server import service
-from rescind_fence.model.groups import Kind, Selector
+from rescind_fence.model.groups import TENANT, Kind, Selector, latest_stop
+from rescind_fence.model.intents import Revocation
 from rescind_fence.model.receipts import GroupReceipt
 from rescind_fence.model.tokens import Principal
+from rescind_fence.records import groups
 from rescind_fence.requests import Priority, Request, Role
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
+from rescind_fence.transactions import each
 
 T = TypeVar("T")
 
@@ -31,6 +34,16 @@ class Reader(GroupCalls):
             return await service.perform(self.store, viewer, request, service.Envelope("", 0))
         finally:
             queue_as(Priority.BACKGROUND, self.tenant)
+
+    async def stops(self, group: str, generation: int) -> tuple[Revocation, Revocation] | None:
+        """A group's stop, and the one that its receipt is of, which may be a later stop of the tenant.
+
+        None if the group itself has been stopped again. That stop has messages of its own.
+        """
+        query = each([groups.original(self.tenant, key) for key in (group, TENANT)])
+        fences = await self.store.read(self.store.home, query)
+        own = latest_stop(fences[0])
+        return (own, latest_stop(*fences) or own) if own and own.generation == generation else None
 
 
 @dataclass

@@ -87,6 +87,9 @@ class Sender:
             taken = due if held_until <= store.now() else []
             txn = Txn([Scored(queue.key, *row) for row in taken], unlogged=True)
             txn.write(*(Add(queue.key, member, until) for member, _ in taken), queue.retime(held_until))
+            if held_until:
+                # Or it would put back a hold that a test has just lifted.
+                txn.require(*records.still(queue.tenant, queue.webhook, not_before=held_until))
             won = await store.commit(store.home, txn)
         except Unavailable:
             return []
@@ -118,7 +121,8 @@ class Sender:
             return
         queued = _parse(claim.member)
         if queued is None or (health.disabled and lane != TEST):
-            (txn := claim.finish()).include(rules.drop(tenant, id))
+            dropped = rules.give_up(claim.queue, queued.notice) if queued else rules.drop(tenant, id)
+            (txn := claim.finish()).include(dropped)
             await store.commit(store.home, txn)
             return
 

@@ -9,13 +9,15 @@ _LONGEST = 3000
 
 
 def body(message: Message) -> dict[str, Any]:
-    """Users' words go in `plain_text` alone. The fallback `text` is parsed by Slack, so it has only ours."""
+    """Users' words are never formatted. The fallback `text` is what a phone's notification shows."""
     blocks: list[dict[str, Any]] = [{"type": "header", "text": _plain(message.title)}]
     blocks += [{"type": "section", "text": _plain(line)} for line in message.lines if line.strip()]
     if message.url and len(link := f"<{_escaped(message.url)}|Open in Rescind>") <= _LONGEST:
         # A link, since Slack reports a button's press to an app, and a webhook has none to answer.
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}})
-    return {"text": message.title, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
+    text = _plain(f"{message.title}. {message.subject}" if message.subject else message.title)["text"]
+    as_it_is = {"mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
+    return {"text": text, "blocks": blocks, **as_it_is}
 
 
 def _plain(text: str) -> dict[str, Any]:

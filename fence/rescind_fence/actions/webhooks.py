@@ -42,7 +42,7 @@ async def add(store: Store, ctx: RequestContext, request: model.AddWebhook) -> m
         txn = Txn([records.unchanged(tenant, stored)], records.save(tenant, [*others, made]))
         if not others:
             start = records.Progress(cursor, now)
-            txn.write(*(records.save_progress(tenant, lane, start) for lane in records.EVENT_LANES))
+            txn.write(*(records.save_progress(tenant, lane, start) for lane in records.FEED_LANES))
         return Plan(
             model.WebhookWithSecret(**asdict(made.shown(now)), secret=made.secret), txn, remember=True
         )

@@ -31,6 +31,7 @@ class WebhookEvent(StrEnum):
     DOUBT = "operation.in_doubt"
     UNDO_FAILED = "undo.failed"
     CLEANUP_FAILED = "cleanup.failed"
+    WAITING = "receipt.waiting"
     SETTLED = "receipt.settled"
     CORRECTED = "receipt.corrected"
 

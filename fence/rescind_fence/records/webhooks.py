@@ -53,8 +53,10 @@ ALL = Span("-", "+")
 # Types of message that every webhook gets.
 TEST, DIGEST, MISSED = "test", "digest", "missed"
 REQUESTS = (WebhookEvent.APPROVAL, WebhookEvent.QUESTION, WebhookEvent.PROPOSAL)
-# A webhook has a queue for each, so that no number of reports delays or crowds out an approval.
-EVENT_LANES = ("requests", "reports")
+# Each reads the feed by itself, so that what needs a person does not wait behind a mass stop's events.
+FEED_LANES = ("requests", "problems", "reports")
+# A webhook has a queue for each, so that no number of routine receipts delays or crowds out the rest.
+EVENT_LANES = ("requests", "problems", "groups", "reports")
 LANES = (*EVENT_LANES, TEST)
 
 
@@ -102,10 +104,15 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     # The epoch of a receipt; for a group's, its generation.
     epoch: int = 0
     group: str | None = None
-    # For a digest: how many it stands for, from when, and the first few intents.
+    # The stop of an intent that had observe-only work.
+    unfenced: bool = False
+    # The stop is not waited for any longer.
+    last: bool = False
+    # For a digest: how many it stands for, from when, and the first few intents or groups.
     count: int = 0
     since: int = 0
     intents: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
 
     @property
     def event(self) -> str:
@@ -119,7 +126,7 @@ class Queued(Struct, frozen=True, array_like=True):
 
 
 class Burst(Struct, frozen=True, omit_defaults=True):
-    """How many messages of one type have been sent lately, and the digest of those that were not."""
+    """How many messages of one sort have been sent lately, and the digest of those that were not."""
 
     minute: int = 0
     sent: int = 0
@@ -150,8 +157,14 @@ class Awaited(Struct, frozen=True, array_like=True):
     epoch: int
     at: int
     group: str | None = None
-    # The first page of the group's members that has not been seen to settle.
+    # The first page of the group's members that has not been passed.
     page: str | None = None
+    # The generation of a later stop of the tenant, if the pages were counted under one.
+    under: int = 0
+    # A page that was passed waits for a person.
+    needs_person: bool = False
+    # That has been said. From then on, only a page that has settled is passed.
+    told: bool = False
 
     @property
     def member(self) -> str:
@@ -233,8 +246,13 @@ def _score(key: str, member: str) -> Query[int | None]:
 
 
 def queue_for(tenant: str, webhook: str, notice: Notice) -> Queue:
-    lane = TEST if notice.type == TEST else "requests" if notice.event in REQUESTS else "reports"
-    return Queue(tenant, webhook, lane)
+    lanes = (
+        (notice.type == TEST, TEST),
+        (notice.event in REQUESTS, "requests"),
+        (notice.group is not None or notice.groups, "groups"),
+        (notice.unfenced or notice.event not in (WebhookEvent.SETTLED, MISSED), "problems"),
+    )
+    return Queue(tenant, webhook, next((lane for fits, lane in lanes if fits), "reports"))
 
 
 def due_queues(limit: int) -> Query[list[Queue]]:
@@ -302,8 +320,9 @@ def health(tenant: str, webhook: str) -> Query[Health]:
     return found.map(lambda numbers: Health(bool(numbers[0]), numbers[1], numbers[2]))
 
 
-def still_untold(tenant: str, webhook: str, untold: int) -> Guard:
-    return Equals(_status(tenant, webhook), "untold", str(untold))
+def still(tenant: str, webhook: str, **values: int) -> list[Guard]:
+    """For parts of its `Health` that are not 0, and so are stored."""
+    return [Equals(_status(tenant, webhook), name, str(value)) for name, value in values.items()]
 
 
 def count(tenant: str, webhook: str, **more: int) -> list[Write]:

@@ -22,7 +22,7 @@ from rescind_fence.records.webhooks import (
 )
 from rescind_fence.transactions import Txn
 
-# Of each type, so many in a minute are sent one by one. The rest are counted in a digest.
+# Of each sort, so many in a minute are sent one by one. The rest are counted in a digest.
 REQUESTS_A_MINUTE, REPORTS_A_MINUTE = 300, 60
 QUEUE_LENGTH = 1000
 _MINUTE = 60_000
@@ -32,29 +32,37 @@ _NAMED = 20
 _FIRST_RETRY, _LONGEST_RETRY = 2_000, 15 * _MINUTE
 GIVE_UP_AFTER = 3 * 86400_000
 _GONE = 410
+# These say that the endpoint is away, and not that it objects to the message. None is no answer.
+_AWAY = (None, 408, _GONE, 429, 502, 503, 504)
 
 
 def collapse(
     before: Mapping[str, Burst], notices: Iterable[Notice], now: int
 ) -> tuple[dict[str, Burst], list[Notice]]:
-    """The messages to send now. Each type has its own allowance, so a flood of one swallows no other."""
+    """The messages to send now. Each sort has its own allowance, so a flood of one swallows no other."""
     bursts, sending = dict(before), []
     for notice in notices:
-        burst = bursts.get(notice.type, Burst())
+        burst = bursts.get(sort := _sort(notice), Burst())
         if now >= burst.minute + _MINUTE:
             burst = replace(burst, minute=now, sent=0)
         if burst.sent < _allowance(notice.type):
             sending.append(notice)
-            bursts[notice.type] = replace(burst, sent=burst.sent + 1)
+            bursts[sort] = replace(burst, sent=burst.sent + 1)
         else:
             due = min(now + _QUIET, (burst.opened or now) + _MINUTE)
             digest = _counted(burst.digest, notice)
-            bursts[notice.type] = replace(burst, digest=digest, opened=burst.opened or now, due=due)
-    for type, burst in bursts.items():
+            bursts[sort] = replace(burst, digest=digest, opened=burst.opened or now, due=due)
+    for sort, burst in bursts.items():
         if burst.digest and burst.due <= now:
             sending.append(replace(burst.digest, sequence=now))
-            bursts[type] = Burst(burst.minute, burst.sent)
+            bursts[sort] = Burst(burst.minute, burst.sent)
     return bursts, sending
+
+
+def _sort(notice: Notice) -> str:
+    if notice.group is not None:
+        return f"{notice.type} of {'a group' if notice.group else 'the tenant'}"
+    return f"{notice.type} unfenced" if notice.unfenced else notice.type
 
 
 def _allowance(type: str) -> int:
@@ -64,7 +72,9 @@ def _allowance(type: str) -> int:
 def _counted(digest: Notice | None, notice: Notice) -> Notice:
     if notice.type == MISSED:
         return notice
-    digest = digest or Notice(DIGEST, notice.at, name=notice.type, since=notice.at)
+    digest = digest or Notice(DIGEST, notice.at, name=notice.type, since=notice.at, unfenced=notice.unfenced)
+    if notice.group is not None:
+        digest = replace(digest, groups=tuple(dict.fromkeys((*digest.groups, notice.group)))[:_NAMED])
     intents = tuple(filter(None, dict.fromkeys((*digest.intents, notice.intent))))[:_NAMED]
     since, until = min(digest.since, notice.at), max(digest.at, notice.at)
     return replace(digest, at=until, since=since, count=digest.count + 1, intents=intents)
@@ -100,6 +110,17 @@ def drop(tenant: str, webhook: str, count: int = 1) -> Txn:
     return txn
 
 
+def give_up(queue: Queue, notice: Notice, status: int | None = None) -> Txn:
+    """Drop a message that was queued. `status` is the last answer to it."""
+    tenant, id, _ = queue
+    txn = drop(tenant, id)
+    if notice.type == MISSED:
+        # What it stood for is still untold. But an endpoint that refuses the type would be sent one for ever.
+        untold = max(notice.count, 1) if status in _AWAY else 0
+        txn.writes = records.count(tenant, id, dropped=1, untold=untold)
+    return txn
+
+
 def retry_in(failures: int) -> int:
     return int(min(_FIRST_RETRY * 2 ** min(failures - 1, 20), _LONGEST_RETRY))
 
@@ -116,7 +137,7 @@ def conclude(queue: Queue, queued: Queued, health: Health, sent: Delivery, hold:
             txn.write(*(Queue(tenant, id, lane).retime() for lane in records.LANES))
         if health.untold:
             missed = Notice(MISSED, now, count=health.untold)
-            txn.require(records.still_untold(tenant, id, health.untold))
+            txn.require(*records.still(tenant, id, untold=health.untold))
             txn.write(*records.note(tenant, id, untold=0))
             txn.write(*records.queue_for(tenant, id, missed).add(Queued(missed), now))
         return txn
@@ -130,7 +151,7 @@ def conclude(queue: Queue, queued: Queued, health: Health, sent: Delivery, hold:
         return txn
     again = Queued(notice, queued.failures + 1, queued.failing_since or now)
     if sent.status == _GONE or now - again.failing_since >= GIVE_UP_AFTER:
-        txn.include(drop(tenant, id))
+        txn.include(give_up(queue, notice, sent.status))
     else:
         txn.write(*queue.add(again, now + max(hold, int(retry_in(again.failures) * jitter))))
     return txn
