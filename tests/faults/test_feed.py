@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 import rescind
+from rescind_controlplane.journal import stream
+from tests.faults.test_erasure import SMALL, jetstream
 from tests.faults.test_rollback import lose_journal, needing_admin
 from tests.support.feed import by_intent, drain
 from tests.support.harness import until
@@ -75,3 +77,44 @@ async def test_a_cursor_from_a_lost_future_skips_nothing_that_came_after(own, wo
     own.db.delete(*own.db.keys("*:feed:*"))
     with pytest.raises(rescind.CursorExpired, match="no longer has the feed"):
         await world.owner.events(cursor=entries[-1].cursor)
+
+
+async def test_ids_and_cursors_hold_when_a_restore_moves_entries(own, worlds):
+    own.start_plane(*SMALL)
+    world = await worlds(own)
+    js = await jetstream(world)
+
+    async def create(*ids):
+        for id in ids:
+            await world.intent(id=id)
+        await world.journalled()
+
+    async def created(*cursor):
+        entries, _ = await drain(world.owner, *cursor)
+        return {entry.intent: entry.id for entry in entries if entry.kind == "created"}
+
+    # Release 0.1 journals its events and makes no pointers, so a rebuild puts some in front.
+    await create("old")
+    own.db.delete(*own.db.keys("*:feed:*"))
+    await create("new")
+    [new], after_new = await drain(world.owner)
+    await asyncio.to_thread(own.restore, None)
+    await world.no_stop_was_unjournalled()
+    await world.reopened()
+    assert ((await created())["new"], await created(after_new)) == (new.id, {})
+
+    # A gap in the journal takes some from the middle.
+    await world.journalled()
+    backup = own.back_up()
+    await create("lost-1", "lost-2", "lost-3")
+    _, cursor = await drain(world.owner)
+    gap_ends = (await js.stream_info(stream.NAME)).state.last_seq
+    await create("unread-1", "unread-2")
+    unread = await created(cursor)
+    await js.purge_stream(stream.NAME, seq=gap_ends + 1)
+    await asyncio.to_thread(own.restore, backup)
+    await needing_admin(world)
+    await world.root.recover("accept_loss", reason="the pages are gone")
+    await world.reopened()
+    assert list(await created()) == ["old", "new", "unread-1", "unread-2"]
+    assert await created(cursor) == unread

@@ -8,7 +8,9 @@ import pytest
 
 import rescind
 from rescind_fence.model.feed import ReadFeed
+from rescind_fence.records.feed import places
 from rescind_fence.transactions import IntentKeys, PartitionKeys, keys
+from rescind_fence.transactions.keys import LAYOUT
 from tests.support.api import ok, problem
 from tests.support.feed import by_intent, drain
 from tests.support.harness import perform, until
@@ -142,6 +144,10 @@ async def test_it_is_bounded_and_a_cursor_that_fell_off_is_told_so(world, cli):
     world.callback(db.unlink, feed := busy.partition.feed(world.tenant))
     assert db.memory_usage(feed) < 500
 
+    def passed(entry):
+        count = json.loads(db.hget(LAYOUT, "layout"))[1]["partitions"]
+        return places(world.tenant, entry.cursor, count)[busy.partition.number].passed
+
     for version in (1, 2):
         db.rpush(feed, *[db.lindex(feed, -1)] * (51_000 - db.llen(feed)))
         recent = (await world.owner.events()).cursor
@@ -150,9 +156,9 @@ async def test_it_is_bounded_and_a_cursor_that_fell_off_is_told_so(world, cli):
         assert 50_000 < db.llen(feed) < 50_010
         entries, _ = await drain(world.owner, recent)
         assert [e.event for e in entries] == (await world.owner.history("busy"))[-3:]
-        assert entries[0].id.endswith(f"-{50_001 + 1000 * version}")
+        assert passed(entries[0]) == 50_001 + 1000 * version
 
-    assert (await world.owner.events(cursor="oldest", limit=1)).items[0].id.endswith("-2003")
+    assert passed((await world.owner.events(cursor="oldest", limit=1)).items[0]) == 2003
     for cursor in (empty, old):
         with pytest.raises(rescind.CursorExpired, match="no longer has the events"):
             await anext(world.owner.watch_all(cursor=cursor))

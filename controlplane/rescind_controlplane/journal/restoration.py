@@ -21,7 +21,7 @@ from rescind_fence import measures, scopes
 from rescind_fence.actions import erasing
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model.recovery import Ruling
-from rescind_fence.records import erasure, fences, history, intents
+from rescind_fence.records import erasure, fences, history, intents, redaction
 from rescind_fence.records import recovery as records
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
@@ -29,6 +29,7 @@ from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, PartitionKeys, positions, system
 from rescind_fence.transactions.jobs import Job
+from rescind_fence.transactions.pointers import Origin
 from rescind_fence.transactions.steps import Delete, Equals, Keep, Logged, Members, Ranked, Span, Write
 from rescind_fence.transactions.txn import Query, Txn, build, each, one, together
 
@@ -236,13 +237,16 @@ class Restoration:
                 renewal = positions.generation(page.after) != positions.generation(page.last)
                 if not (_follows(page, self._position) or across_gaps):
                     return False
-                missing = [
-                    w for position, writes in page.entries if position > self._position for w in writes
-                ]
+                missing = {
+                    (position, number): write
+                    for position, writes in page.entries
+                    if position > self._position
+                    for number, write in enumerate(writes, 1)
+                }
                 # Noted with the page, so that a replica that takes over from here still knows of it.
                 loss = [] if renewal else records.note(partition, finding="behind")
                 marks = records.note(partition, journalled=page.last, page=page.seq)
-                await self._advance(page.last, [*missing, *loss, *marks])
+                await self._advance(page.last, [*missing.values(), *loss, *marks], list(missing))
         return True
 
     async def _pages_after(self, state: Continuity, position: int) -> AsyncGenerator[Page, None]:
@@ -281,6 +285,7 @@ class Restoration:
 
     async def _skip_lost(self, floor: int, *, everything: bool) -> None:
         partition = self._partition
+        erased = {(entry.tenant, entry.intent) async for entry in self._erasures.entries(partition.number)}
         async for tenants in self._members(partition.tenants, Span("-", "+")):
             for tenant in tenants:
                 async for entries in self._members(partition.intents(tenant), intents.LISTED):
@@ -288,7 +293,10 @@ class Restoration:
                     txn, ctx, now = Txn(), system(tenant), self._store.now()
                     states = await self._read(each(list(map(_survivor, batch))))
                     for keys, found in zip(batch, states, strict=True):
-                        txn.include(rules.skip_past_loss(keys, ctx, found, floor, everything, now))
+                        # The head is written again, and must not take erased content back into the journal.
+                        bare = found.head and (tenant, keys.id) in erased
+                        left = found._replace(head=redaction.record(found.head)) if bare else found
+                        txn.include(rules.skip_past_loss(keys, ctx, left, floor, everything, now))
                     await self._write(txn)
 
     async def _erase_again(self, *, lost: bool, short: bool, doubted: bool) -> None:
@@ -323,10 +331,10 @@ class Restoration:
     async def _read(self, query: Query[T]) -> T:
         return await self._store.read(self._partition, query, "either")
 
-    async def _advance(self, position: int, writes: Sequence[Write]) -> None:
-        await self._write(
-            Txn(writes=[*writes, *records.note(self._partition, position=position)], unlogged=True)
-        )
+    async def _advance(self, position: int, writes: Sequence[Write], origins: Sequence[Origin] = ()) -> None:
+        txn = Txn(writes=[*writes, *records.note(self._partition, position=position)], unlogged=True)
+        txn.origins = origins
+        await self._write(txn)
         self._position = position
 
     async def _write(self, txn: Txn) -> None:

@@ -104,7 +104,7 @@ async def _entries(store: Store, tenant: str, pointers: list[Pointer]) -> list[F
         step = pointers[start : start + _AT_ONCE]
         for item in await asyncio.gather(*(entry(store, tenant, pointer) for pointer in step)):
             found.append(item)
-            room -= len(msgspec.json.encode(item)) + 16 * len(store.partitions)
+            room -= len(msgspec.json.encode(item)) + 24 * len(store.partitions)
             if room < 0:
                 return found
     return found
@@ -177,31 +177,32 @@ async def _place(store: Store, tenant: str, partition: PartitionKeys, passed: in
 async def _after(
     store: Store, tenant: str, partition: PartitionKeys, place: Place, limit: int
 ) -> tuple[Place, list[Pointer], int]:
-    """The place, moved back if a loss took it; the pointers after it; and the end of the list."""
+    """The place, found again if a restore moved it; the pointers after it; and the end of the list."""
     last = max(place.passed - 1, 0)
     first, end, pointers = await store.read(partition, records.stretch(partition, tenant, last, limit + 1))
-    if last < first:
-        raise CursorExpired(f"the feed no longer has the events that follow this cursor. {_START_AGAIN}")
-    if not place.passed:
+    if not (place.passed or first):
         return place, pointers[:limit], end
     if pointers and pointers[0].place == place:
         return place, pointers[1:], end
-    survived = await _survivors(store, tenant, partition, place, first, end)
-    return await _after(store, tenant, partition, await _place(store, tenant, partition, survived), limit)
+    restored = await store.read(partition, records.generation(partition)) > place.generation
+    if not (restored or last < first):
+        raise CursorExpired(f"the store no longer has the feed that this cursor came from. {_START_AGAIN}")
+    passed = await _up_to(store, tenant, partition, place, first, end) if restored else first
+    if first and passed == first:
+        raise CursorExpired(f"the feed no longer has the events that follow this cursor. {_START_AGAIN}")
+    return await _after(store, tenant, partition, await _place(store, tenant, partition, passed), limit)
 
 
-async def _survivors(
-    store: Store, tenant: str, partition: PartitionKeys, lost: Place, first: int, end: int
+async def _up_to(
+    store: Store, tenant: str, partition: PartitionKeys, place: Place, low: int, high: int
 ) -> int:
-    """How many of the pointers before a lost place are left. Those made since are of a later generation."""
-    low, high = first, min(lost.passed, end)
+    """How many pointers were made no later than the last that a place had passed."""
     while low < high:
         middle = (low + high + 1) // 2
-        if (await _place(store, tenant, partition, middle)).generation <= lost.generation:
+        found = await _place(store, tenant, partition, middle)
+        # A damaged pointer is taken for a later one, so the reader may see events twice and misses none.
+        if found.generation and found.origin <= place.origin:
             low = middle
         else:
             high = middle - 1
-    rolled_back = await store.read(partition, records.generation(partition)) > lost.generation
-    if not rolled_back or low == lost.passed or (first and low == first):
-        raise CursorExpired(f"the store no longer has the feed that this cursor came from. {_START_AGAIN}")
     return low

@@ -23,10 +23,17 @@ _CHECK_BYTES = 6
 class Place(NamedTuple):
     """How far one partition's list has been read."""
 
-    # The number of pointers that have been passed, and the generation and checksum of the last of them.
+    # The number of pointers that have been passed, and the origin and checksum of the last of them.
     passed: int = 0
     generation: int = 0
+    transaction: int = 0
+    write: int = 0
     checksum: int = 0
+
+    @property
+    def origin(self) -> tuple[int, int, int]:
+        """It rises along the list, and no restore changes it, though one may change `passed`."""
+        return self.generation, self.transaction, self.write
 
 
 class Pointer(NamedTuple):
@@ -43,8 +50,9 @@ class Pointer(NamedTuple):
 
     @property
     def id(self) -> str:
-        """The generation keeps an event that follows a loss from taking the id of one that was lost."""
-        return f"{self.partition}-{self.place.generation}-{self.place.passed}"
+        """A damaged pointer has lost its origin, and goes by its place in the list."""
+        parts = self.place.origin if self.kind else (self.place.passed,)
+        return "-".join(map(str, (self.partition, *parts)))
 
     @property
     def selector(self) -> Selector | None:
@@ -97,11 +105,11 @@ def being_copied(home: PartitionKeys, tenant: str, key: str) -> Query[bool]:
 def _pointer(partition: PartitionKeys, index: int, row: str) -> Pointer:
     checksum = binascii.crc_hqx(row.encode(), 0)
     try:
-        made_in, position, kind, subject = row.split(" ", 3)
-        place = Place(index + 1, int(made_in), checksum)
+        made_in, transaction, write, position, kind, subject = row.split(" ", 5)
+        place = Place(index + 1, int(made_in), int(transaction), int(write), checksum)
         return Pointer(partition.number, place, kind, subject, int(position))
     except ValueError:
-        return Pointer(partition.number, Place(index + 1, 0, checksum), "", "", 0)
+        return Pointer(partition.number, Place(index + 1, checksum=checksum), "", "", 0)
 
 
 def cursor(tenant: str, places: Sequence[Place]) -> str:

@@ -34,7 +34,7 @@ class Command(NamedTuple):
     logged: bool = False
     when: When = "verified"
     # See `transactions.pointers`.
-    pointers: Mapping[int, tuple[str, str]] | None = None
+    pointers: Mapping[int, tuple[Any, ...]] | None = None
 
 
 class CallOptions(NamedTuple):
@@ -69,7 +69,7 @@ def call(
         for command in batch:
             steps += (*command.reads, *command.guards, *command.writes)
             if command.pointers:
-                keys.update([feed for feed, _ in command.pointers.values()])
+                keys.update([pointer[0] for pointer in command.pointers.values()])
     keys.update([step.key for step in steps])
     for step in [step for step in steps if type(step) in _NAME_MORE_KEYS and step.table]:
         keys.update((step.table, getattr(step, "outbox", step.key)))

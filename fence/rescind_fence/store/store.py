@@ -147,7 +147,9 @@ class Store:
         """With `look`, a refusal costs a read, to see whether an erasure is its cause."""
         logged = bool(txn.writes) and not txn.unlogged
         guards = txn.guards + tombstones.absent(txn.writes) if logged and not txn.redacted else txn.guards
-        command = Command(deadline, (), guards, txn.writes, logged, when, pointers.of(txn.writes))
+        command = Command(
+            deadline, (), guards, txn.writes, logged, when, pointers.of(txn.writes, txn.origins)
+        )
         places = await self._send(partition, command, essential)
         if (
             places is None

@@ -176,10 +176,11 @@ function step.append(key, record, outbox, topic, state)
   return position, sequence
 end
 
-local FEED_LENGTH, FEED_SLACK = 50000, 1000
+local SPAN, FEED_LENGTH, FEED_SLACK = 2 ^ 32, 50000, 1000
 
-local function add_to_feed(key, generation, position, text)
-  if call('RPUSH', key, string.format('%d %d ', generation, position) .. text) > FEED_LENGTH + FEED_SLACK then
+local function add_to_feed(key, origin, number, position, text)
+  local pointer = string.format('%d %d %d %d ', math.floor(origin / SPAN), origin % SPAN, number, position) .. text
+  if call('RPUSH', key, pointer) > FEED_LENGTH + FEED_SLACK then
     local start = feed_start(key) + FEED_SLACK
     call('LTRIM', key, int(FEED_SLACK), '-1')
     call('LSET', key, '0', int(start))
@@ -192,7 +193,7 @@ local function failure(fault) return {'failed', {type(fault) == 'table' and faul
 
 -- Noticing a failover or a rollback. It is done here, so nothing comes between the check and a transaction.
 
-local SPAN, LOG_LENGTH = 2 ^ 32, '50000'
+local LOG_LENGTH = '50000'
 local watched, essential, confirming, identity, primary, batches = unpack(cmsgpack.unpack(ARGV[1]))
 
 function step.primary() return {primary, identity} end
@@ -245,7 +246,9 @@ local function transact(partition, deadline, reads, guards, writes, logged, when
     if sequence then values[#values + 1] = sequence end
     local pointer = pointers and pointers[i]
     -- A damaged feed must not leave a transaction half made. Its readers are told of the damage.
-    if pointer then pcall(add_to_feed, pointer[1], math.floor(partition.position / SPAN), position, pointer[2]) end
+    if pointer then
+      pcall(add_to_feed, pointer[1], pointer[3] or partition.position, pointer[4] or i, position, pointer[2])
+    end
   end
   return {'applied', values}
 end

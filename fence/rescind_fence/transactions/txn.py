@@ -19,7 +19,7 @@ D = TypeVar("D")
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("guards", "readings", "redacted", "unlogged", "wakeups", "writes")
+    __slots__ = ("guards", "origins", "readings", "redacted", "unlogged", "wakeups", "writes")
 
     def __init__(
         self,
@@ -35,6 +35,8 @@ class Txn:
         self.redacted = redacted
         self.guards = list(guards)
         self.writes = list(writes)
+        # Of its leading writes, if they are replayed from the journal. See `pointers`.
+        self.origins: Sequence[tuple[int, int]] = ()
         # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.
         self.wakeups: set[str] = set()
         self.readings: list[Reading] = []
