@@ -1,6 +1,7 @@
 """An erasure survives restores and crashes, and reaches the archive."""
 
 import asyncio
+import contextlib
 import shutil
 from functools import partial
 
@@ -10,14 +11,16 @@ import pytest
 import rescind
 from rescind import ERASED
 from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
-from rescind_controlplane.journal import erasures, stream
+from rescind_controlplane.journal import erasures, pages, stream
+from rescind_fence.actions import erasing
 from rescind_fence.forensics import export
+from rescind_fence.records import erasure as records
 from rescind_fence.store.store import open_store
 from rescind_reconciler.jobs.retention import Retention, retire
 from tests.support import personal
 from tests.support.harness import perform, until
 from tests.support.nats_accounts import JwtNats
-from tests.support.personal import keys_with, pay, reads_with
+from tests.support.personal import keys_with, pay, reads_with, unlock
 
 SMALL = "--partitions", "1", "--journal-megabytes", "16"
 
@@ -41,13 +44,22 @@ async def test_no_restore_brings_content_back(own, worlds):
     await ended(world, "ended", marker)
     await owner.create(marker, id="active then")
     await perform(await world.connect(), "active then", pay(marker), "paid")
+    profile, untidy = await world.profile("worker"), await world.intent(id="untidy")
+    async with rescind.connect(profile.url, profile.token) as leaving, leaving.run(untidy, version=1) as run:
+        await run.register_cleanup(unlock(marker))
+        # So that it cannot be performed before the backup.
+        await admin.hold(effect="unlock")
+    await owner.cancel(untidy, wait=0)
     await world.journalled()
     backup = own.back_up()
+    await admin.release(effect="unlock")
+    await world.connect(effects=[unlock])
+    await world.receipt_when("untidy", lambda receipt: receipt.cleanups.done)
     await owner.complete("active then")
     await ended(world, "made since", marker)
     # As if they had expired before the erasure. A replay of the journal makes them again.
     own.db.delete(*own.db.keys("*:answer:*"))
-    for id in ("ended", "active then", "made since"):
+    for id in ("ended", "active then", "made since", "untidy"):
         assert (await admin.erase(id, reason="asked")).done
 
     async def readable():
@@ -85,6 +97,58 @@ async def test_no_restore_brings_content_back(own, worlds):
     assert (await owner.get("active then")).status == "cancelled"
     with pytest.raises(rescind.Conflict, match="erased"):
         await owner.create("Again", id="made since")
+    # The backup has its clean-up as still to do, which nothing can now perform.
+    await world.receipt_when("untidy", lambda receipt: receipt.cleanups.failed)
+    # Nor has the restore written any content to the journal again.
+    await world.journalled()
+    state = (await js.stream_info(stream.NAME)).state
+    for seq in range(state.first_seq, state.last_seq + 1):
+        with contextlib.suppress(nats.js.errors.NotFoundError):
+            page = pages.part((await js.get_msg(stream.NAME, seq)).data)
+            assert marker not in repr(pages.entries(page.data))
+
+
+async def test_an_erasure_whose_replica_is_killed_half_way_is_finished_by_another(own, worlds):
+    plane = own.start_plane(*SMALL, "--role", "gate")
+    world, marker = await worlds(own), personal.new_marker()
+    admin, api, id = await world.connect("admin"), await world.http(), "large"
+    await api.post("/intents", json={"id": id, "objective": marker}, headers={"Idempotency-Key": "k"})
+    async with (await world.connect()).run(id, version=1) as run:
+        await asyncio.gather(*(run.perform(pay(marker), key=str(n)) for n in range(70)))
+    await world.owner.complete(id, reason=marker)
+    await admin.erase(id, reason="asked", wait=0)
+    before = [event.kind for event in await admin.history(id)]
+
+    # The first to take it up dies with half of the history copied.
+    async with open_store(own.redis.url, watched=True) as store:
+        draft = records.draft_history(keys := store.intent(world.tenant, id))
+
+        async def commit(partition, txn):
+            if own.db.exists(draft):
+                raise ConnectionError
+            return not txn.writes or await store.commit(partition, txn)
+
+        with pytest.raises(ConnectionError):
+            await erasing.own_records(erasing.Eraser(store, commit), keys)
+
+    # The second cannot list keys, so it is killed with the intent's own records done and their copies left.
+    own.db.execute_command("ACL", "SETUSER", "default", "-scan")
+    plane.stop()
+    plane = own.start_plane(*SMALL)
+    await until(lambda: not own.db.exists(draft))
+    assert not (await admin.erasure(id)).done
+    plane.kill()
+    own.db.execute_command("ACL", "SETUSER", "default", "+scan")
+    assert {key.split(":")[2] for key in keys_with(own, marker)} >= {"idempotency"}
+
+    own.start_plane(*SMALL)
+
+    async def done():
+        return (await admin.erasure(id)).done
+
+    await until(done)
+    assert keys_with(own, marker) == []
+    assert [event.kind for event in await admin.history(id)][: len(before)] == before
 
 
 async def test_an_erasure_outlasts_its_replica_and_reaches_each_folder(own, worlds, tmp_path):

@@ -39,7 +39,7 @@ MATRIX = {
         run.unfenced call.identify turn.start turn.open turn.briefing""",
     "admin": """
         limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate
-        token.revoke token.declare_set intent.erase
+        token.revoke token.declare_set intent.erase intent.erasure
         webhook.add webhook.list webhook.get webhook.test webhook.rotate webhook.remove""",
     "root": "store.partitions store.recover",
 }

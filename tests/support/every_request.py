@@ -207,6 +207,7 @@ def bodies(things):
         "policy.apply": {"text": "rules: []"},
         "intent.undo": of,
         "intent.erase": of | {"reason": "x"},
+        "intent.erasure": of,
         "store.recover": {"ruling": "nothing_lost", "reason": "x"},
         "token.create": {"digest": secrets.token_hex(32), "actor": "x", "role": "viewer"}
         | {"tenant": things["tenant"]},

@@ -18,7 +18,7 @@ from rescind_controlplane.journal.stream import Stream
 from rescind_controlplane.journal.writer import JournalWriter
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import Conflict, NotFound, Unavailable
-from rescind_fence.model.erasure import Erase, Erasure
+from rescind_fence.model.erasure import Erase, Erasure, GetErasure
 from rescind_fence.model.groups import ChangeGroup
 from rescind_fence.model.operations import Admit
 from rescind_fence.model.policy import ApplyPolicy
@@ -80,6 +80,9 @@ class Journal:
             partition = self._store.intent(ctx.principal.tenant, request.authority.intent).partition
             return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
         if isinstance(request, Erase):
+            # Begin no erasure that NATS has no room for.
+            await self._erasures.make_room()
+        if isinstance(request, Erase | GetErasure):
             return await self._sole.on_one_primary(partial(self._erasure, ctx, act))
         shows_stop = isinstance(request, GetReceipt | ReadGroupReceipt | ListOutcomes)
         confirmed = self._receipt if shows_stop else self._no_stop
@@ -98,8 +101,7 @@ class Journal:
         return receipt
 
     async def _erasure(self, ctx: RequestContext, act: Act[Erasure]) -> Erasure:
-        """Begin no erasure that NATS has no room for, and answer for none until it has it."""
-        await self._erasures.make_room()
+        """Answer for no erasure until NATS has it."""
         found, seen = await _in_one_generation(act)
         with tombstones.checking(None):
             for id in (found.intent, *found.continued_in):

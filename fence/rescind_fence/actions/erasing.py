@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from rescind_fence import scopes
 from rescind_fence.actions import retention
 from rescind_fence.model.intents import Change
@@ -152,11 +154,16 @@ async def _forget(eraser: Eraser, partition: PartitionKeys, key: str, copies: Co
             else None
         )
         return Delete(key) if run else None
-    if kind in ("intent", "early-stop"):
+    if kind == "intent":
         return Delete(key) if await copies.is_erased(tenant, name) else None
     stored, lifetime = await eraser.read(partition, together(queries.text(key), one(Lifetime(key), int)))
     if stored is None or lifetime <= 0:
         return None
+    if kind == "early-stop":
+        if not await copies.is_erased(tenant, name):
+            return None
+        # The message that it stops may still be on its way.
+        return Keep(key, left, lifetime) if (left := redaction.early_stop(stored)) else Delete(key)
     about = answers.intents_of_answer(stored) if kind == "answer" else answers.intents_of_binding(stored)
     traced = not about and copies.trace_id and f'"trace_id":"{copies.trace_id}"' in stored
     # The key stays, or a resend of its request would be taken for a new one.
@@ -187,7 +194,7 @@ async def again(eraser: Eraser, entry: records.Entry, *, doubted: bool) -> bool:
         if stored.record.erased.finished_at and not doubted:
             return False
     else:
-        erased = Erased(known.at, known.actor, known.reason)
+        erased = Erased(known.at, known.actor, known.reason, request=known.request)
         if stored:
             txn = rules.of_archived(keys, stored, erased, store.now())
         elif not await eraser.read(keys.partition, intents.head(keys)):
@@ -207,7 +214,10 @@ async def _ended(eraser: Eraser, keys: IntentKeys) -> rules.ErasureSnapshot:
     found = await eraser.read(keys.partition, rules.snapshot(keys))
     if found.ending:
         return found
-    edit = Edit(keys, system(keys.tenant), Change(keys.id, scopes.ROOT), found.state, eraser.store.now())
+    # What the cancel writes goes to the journal.
+    head, path = found.state.head, list(map(redaction.record, found.state.fences))
+    state = replace(found.state, head=head and redaction.record(head), fences=path)
+    edit = Edit(keys, system(keys.tenant), Change(keys.id, scopes.ROOT), state, eraser.store.now())
     txn = intent_rules.cancel(edit, leave_fence=False).txn or Txn()
     txn.write(recovery.set_doubt(keys, 0))
     await eraser.commit(keys.partition, txn)

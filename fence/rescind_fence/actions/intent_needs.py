@@ -82,9 +82,8 @@ async def needs(
 ) -> tuple[Need, ...]:
     """As things stand, most serious first."""
     found: list[Need] = []
-    # Nothing more can be recorded of an erased intent, so nobody could ever take it off the list.
-    if NeedKind.FAILED_UNDO in kinds and not intent.erased_at:
-        found += await _failed_undos(store, keys)
+    if NeedKind.FAILED_UNDO in kinds:
+        found += await undos_that_failed(store, keys)
     if doubts:
         stored = await store.read(keys.partition, each([operations.operation(keys, key) for key in doubts]))
         found += [_doubt(op.record) for op in stored if op and op.record.deciding.for_a_person]
@@ -97,7 +96,7 @@ async def needs(
     return tuple(found)
 
 
-async def _failed_undos(store: Store, keys: IntentKeys) -> list[Need]:
+async def undos_that_failed(store: Store, keys: IntentKeys) -> list[Need]:
     span, found = failed_undos.span(keys.id), list[Need]()
     listing = keys.partition.intents(keys.tenant)
     while len(found) < _SHOWN:

@@ -6,7 +6,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from rescind_fence.actions import current_state, intent_batches, intent_cache, intent_status, receipts
+from rescind_fence.actions import (
+    current_state,
+    intent_batches,
+    intent_cache,
+    intent_status,
+    receipts,
+    successors,
+)
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, Conflict
 from rescind_fence.model import intents as model
@@ -91,7 +98,7 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
         archived = error
     with tombstones.checking(None):
         gone = await store.read(keys.partition, retention.tombstone(keys))
-    if gone and gone.cause.idle:
+    if gone and await successors.goes_on(store, keys, gone):
         # The conversation may have gone on, or may yet, under another id.
         change = replace(request.change, intent=successor(keys.id), expected_version=None)
         return await cancel(store, ctx, Cancel(change, leave_fence=not change.scope))

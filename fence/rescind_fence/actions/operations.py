@@ -6,13 +6,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from rescind_fence import encoding, scopes, timestamps
-from rescind_fence.actions import current_state, gate_conditions
+from rescind_fence.actions import current_state, gate_conditions, successors
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, NotFound
 from rescind_fence.model import operations as model
 from rescind_fence.model.budgets import pot_for
 from rescind_fence.model.effect_checks import OfferEffects
 from rescind_fence.model.refusals import Decision
+from rescind_fence.model.turns import is_successor
 from rescind_fence.records import (
     budgets,
     cleanups,
@@ -27,6 +28,7 @@ from rescind_fence.records import (
 )
 from rescind_fence.records import operations as records
 from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.records.successors import follows_none
 from rescind_fence.requests import Role
 from rescind_fence.rules import evidence, undo
 from rescind_fence.rules.cleanup_gate import CleanupGate
@@ -216,6 +218,8 @@ def _plain_admission(store: Store, gate: Gate) -> Plan[model.Admission] | None:
     if assumed is None:
         return None
     plan = gate.decide(GateSnapshot.plain(gate.actor, request, assumed), store.now())
+    if plan.txn and is_successor(gate.keys.id):
+        plan.txn.require(follows_none(gate.keys))
     return None if plan.answer.refusal else plan
 
 
@@ -248,6 +252,10 @@ async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:
     if gate.unauthorized(snapshot):
         # After a mass stop there may be thousands of these, and no predecessor would change the answer.
         return snapshot
+    if not stored or stored.record.deciding.state is model.State.NOT_COMMITTED:
+        if erased := await successors.used_before(store, keys, request.key):
+            gate.recognise(erased.deciding.fingerprint, erased.deciding.effect)
+        snapshot = replace(snapshot, erased=erased)
     spans = (
         index.overlapping(records.PREDECESSOR, request.scope),
         unflagged_spans(request.scope, snapshot.unswept),

@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from rescind_fence import limits, scopes, timestamps
-from rescind_fence.actions import briefings, current_state, receipts
+from rescind_fence.actions import briefings, current_state, receipts, successors
 from rescind_fence.actions import intents as intent_actions
 from rescind_fence.actions import runs as run_actions
 from rescind_fence.actions.registry import serves
@@ -44,13 +44,25 @@ from rescind_fence.wire import Page
 T = TypeVar("T")
 
 
+class _Inherited(NamedTuple):
+    """From the intents that had the conversation before: the last one's groups, and the erased ones' ids."""
+
+    groups: tuple[str, ...] = ()
+    erased: tuple[str, ...] = ()
+
+
 @serves(model.StartTurn)
 async def start(store: Store, ctx: RequestContext, request: model.StartTurn) -> model.Started:
     rules.require_right(ctx)
 
-    async def serve(keys: IntentKeys, inherited: tuple[str, ...]) -> model.Started:
-        joining = replace(request, groups=tuple(dict.fromkeys(inherited + request.groups))[: limits.GROUPS])
-        load = partial(_snapshot, store, keys, request.turn or request.run, joining.groups)
+    async def serve(keys: IntentKeys, inherited: _Inherited) -> model.Started:
+        names = tuple(dict.fromkeys(inherited.groups + request.groups))[: limits.GROUPS]
+        id, joining = request.turn or request.run, replace(request, groups=names)
+
+        async def load() -> rules.TurnSnapshot:
+            found = await _snapshot(store, keys, id, names)
+            return await successors.inherit(store, keys, inherited.erased, id, found)
+
         decide, contender = partial(rules.start, keys, ctx, joining), Contender(tombstones.place(keys))
         return await store.transact(
             keys.partition, load, decide, ctx, once=model.Started, essential=False, contender=contender
@@ -100,7 +112,7 @@ async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) 
 async def stop(store: Store, ctx: RequestContext, request: model.StopTurn) -> Receipt | None:
     rules.require_right(ctx)
 
-    async def serve(keys: IntentKeys, inherited: tuple[str, ...]) -> Receipt | None:
+    async def serve(keys: IntentKeys, inherited: _Inherited) -> Receipt | None:
         named: Query[records.Turn | None] = (
             records.turn(keys, request.turn) if request.turn else constant(None)
         )
@@ -130,7 +142,7 @@ async def stop(store: Store, ctx: RequestContext, request: model.StopTurn) -> Re
 async def list_turns(store: Store, ctx: RequestContext, request: model.ListTurns) -> Page[model.TurnEntry]:
     limit = min(request.limit, 100)
 
-    async def serve(keys: IntentKeys, inherited: tuple[str, ...]) -> Page[model.TurnEntry]:
+    async def serve(keys: IntentKeys, inherited: _Inherited) -> Page[model.TurnEntry]:
         # An archived conversation's successor does not exist until the next message.
         known = (intents.existing_head if keys.id == request.conversation else intents.head)(keys).map(bool)
         query = together(known, records.newest(keys, request.cursor, limit + 1))
@@ -163,7 +175,7 @@ async def list_turns(store: Store, ctx: RequestContext, request: model.ListTurns
         return page
     # An erased conversation shows its turns until it goes on in another intent.
     first = store.intent(ctx.tenant, request.conversation)
-    return await tombstones.unless_archived(first, serve(first, ())) or page
+    return await tombstones.unless_archived(first, serve(first, _Inherited())) or page
 
 
 async def end_if_idle(store: Store, keys: IntentKeys) -> int | None:
@@ -212,21 +224,19 @@ async def _following(
     store: Store,
     ctx: RequestContext,
     conversation: str,
-    serve: Callable[[IntentKeys, tuple[str, ...]], Awaitable[T]],
+    serve: Callable[[IntentKeys, _Inherited], Awaitable[T]],
 ) -> T:
-    """Serve a request on the intent that has the conversation now. Those that went idle may be archived.
-
-    `serve` is also given the groups of the intent that had it before.
-    """
+    """Serve a request on the intent that has the conversation now. Those that went idle may be archived."""
     name = "conversation", ctx.tenant, conversation
     while True:
-        id, inherited = store.cached(name) or (conversation, ())
+        id, inherited = store.cached(name) or (conversation, _Inherited())
         keys = store.intent(ctx.tenant, id)
         try:
             with tombstones.checking(keys, "follow"):
                 return await serve(keys, inherited)
         except Archived:
             gone = await store.read(keys.partition, retention.tombstone(keys))
-            if not (gone and gone.cause.idle):
+            if not (gone and await successors.goes_on(store, keys, gone)):
                 raise
-        store.cache(name, (model.successor(keys.id), gone.groups))
+        erased = (*inherited.erased, keys.id) if gone.kept else inherited.erased
+        store.cache(name, (model.successor(keys.id), _Inherited(gone.groups, erased)))

@@ -16,7 +16,7 @@ class Erasure(Struct, frozen=True):
     """How far the erasure of an intent's content has got."""
 
     intent: str
-    # Of the request that began it. Its reason is kept.
+    # Of the request that began it, or the latest of a conversation's. Its reason is kept.
     at: datetime
     actor: str
     reason: str
@@ -31,7 +31,7 @@ class Erasure(Struct, frozen=True):
 
 
 class Erase(Request[Erasure], frozen=True):
-    """Erase an ended intent's content for good, and keep its account. Repeat it until it is `done`."""
+    """Erase an ended intent's content for good, and keep its account. It goes on until it is `done`."""
 
     method = "intent.erase"
     changes = True
@@ -41,7 +41,20 @@ class Erase(Request[Erasure], frozen=True):
 
     intent: str
     reason: str
+    # Erase it even if an undo or a clean-up has failed, and is left for a person to do.
+    despite_failures: bool = False
 
     def check(self) -> None:
         super().check()
         limits.statement("the reason", self.reason)
+
+
+class GetErasure(Request[Erasure], frozen=True):
+    """How far an intent's erasure has got. This erases nothing."""
+
+    method = "intent.erasure"
+    roles = ADMINS
+    needs_sole_primary = True
+    http = Http("GET /intents/{intent}/erasure", "erasure", "intents")
+
+    intent: str

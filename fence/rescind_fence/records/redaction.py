@@ -186,6 +186,13 @@ _VALUES: dict[str, _Rule] = {
 }
 
 
+def early_stop(stored: str) -> str | None:
+    try:
+        return _as(Revocation)(stored)
+    except codec.Unreadable:
+        return None
+
+
 def hashes(keys: IntentKeys) -> tuple[str, ...]:
     return keys.state, keys.runs, keys.operations, keys.values
 

@@ -27,6 +27,8 @@ class ErasureSnapshot(NamedTuple):
     # Clean-ups and undos.
     cleanups: int
     limits_set: bool
+    failed_cleanups: int
+    failed_undos: int = 0
 
     @property
     def ending(self) -> Revocation | None:
@@ -44,6 +46,7 @@ def snapshot(keys: IntentKeys) -> Query[ErasureSnapshot]:
         queries.count(keys.index, *live),
         queries.count(keys.index, index.starting(index.join(ownership.WAITING, ""))),
         retention.limits_set(keys),
+        queries.count(keys.index, index.at("cleanup.failed", scopes.ROOT)),
     )
 
 
@@ -71,6 +74,9 @@ def _obstacles(keys: IntentKeys, found: ErasureSnapshot) -> list[str]:
         "operations in flight or being checked": sum(found.operations[b] for b in BEING_CHECKED),
         "operations for a person to resolve": sum(found.operations[b] for b in FOR_A_PERSON),
         "clean-ups or undos still to be performed": found.cleanups,
+        "failed undos or clean-ups, whose arguments a person may need (`despite_failures` erases them)": (
+            found.failed_undos + found.failed_cleanups
+        ),
     }
     return [f"{what}: {count}" for what, count in counts.items() if count]
 

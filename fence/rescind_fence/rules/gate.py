@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rescind_fence import encoding, limits, measures, scopes
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.erasure import ERASED
 from rescind_fence.model.findings import Committed, CommittedUnrecorded
 from rescind_fence.model.groups import GroupFence, Kind, Selector
 from rescind_fence.model.history import EventKind
@@ -61,6 +62,8 @@ class GateSnapshot(Struct, frozen=True):
     conditions: Conditions = Conditions()
     # The latest operations that gave one of the names in `replaces`, if the request shares them.
     same_name: Indexed = ()
+    # The key's operation in an erased intent that had this conversation before.
+    erased: Record | None = None
 
     @classmethod
     def plain(cls, actor: str, request: Admit, conditions: Conditions) -> "GateSnapshot":
@@ -135,6 +138,8 @@ class Gate:
         record, request = snapshot.operation.record if snapshot.operation else None, self.request
         if refusal := self.unauthorized(snapshot) or beyond_authority(request.authority, request.effect):
             return refusal
+        if snapshot.erased:
+            return self._erased_key(snapshot.erased)
         if record and (refusal := self._key(record)):
             return refusal
         if record and record.deciding.state is State.COMMITTED:
@@ -154,6 +159,9 @@ class Gate:
             return self._refuse(snapshot, attempt, refusal, clearance)
         if snapshot.operation and record and record.deciding.state is State.COMMITTED:
             return self._replay(snapshot, snapshot.operation, attempt, now)
+        if snapshot.erased and not self._erased_key(snapshot.erased):
+            answer = Admission(recorded=CommittedUnrecorded("its result was erased"))
+            return Plan(answer, Txn(self._authorized()))
 
         keys, key = self.keys, self.request.key
         self.admitted = ledger.with_attempts(
@@ -204,7 +212,7 @@ class Gate:
 
     def _key(self, record: Record) -> Decision | None:
         attempt, key = record.deciding, record.key
-        secrets = {attempt.secrets, self.request.secrets} - {""}
+        secrets = {attempt.secrets, self.request.secrets} - {"", ERASED}
         state, same = attempt.state, attempt.fingerprint == self.fingerprint and len(secrets) < 2
         if attempt.failed:
             # Another attempt would hide from the receipt what this one may have done.
@@ -232,6 +240,15 @@ class Gate:
                 ReasonCode.TOO_MANY_ATTEMPTS, f"{key!r} has had {limits.ATTEMPTS} attempts", keys=(key,)
             )
         return None
+
+    def _erased_key(self, record: Record) -> Decision | None:
+        """None if this call committed. It is not tried again: the target would get a new idempotency key."""
+        if (refusal := self._key(record)) or record.deciding.state is State.COMMITTED:
+            return refusal
+        message = f"{record.key!r} may have taken effect before the conversation was erased"
+        return refuse(
+            ReasonCode.OPERATION_UNRESOLVED, message, keys=(record.key,), action=NextAction.ASK_A_PERSON
+        )
 
     def _predecessors(self, snapshot: GateSnapshot) -> Decision | None:
         flagged = [stored.record for _, stored in snapshot.predecessors]

@@ -13,7 +13,7 @@ from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.model.runs import Ending
 from rescind_fence.model.turns import Started, StartTurn, StopTurn, TurnState, WhenBusy
-from rescind_fence.records import fences, groups, intents, runs
+from rescind_fence.records import fences, groups, intents, runs, successors
 from rescind_fence.records import turns as records
 from rescind_fence.records.turns import Conversation, Turn
 from rescind_fence.requests import Role
@@ -37,6 +37,11 @@ class TurnSnapshot(NamedTuple):
     lease: str | None = None
     # The groups that the request names, and that the conversation is not yet in.
     joining: Sequence[groups.Membership] = ()
+    # The erased intents that the conversation was in; and the last one's state, if this one has yet to exist.
+    erased: Sequence[str] = ()
+    predecessor: intents.State | None = None
+    # The turn that the request names, if it began in one of those.
+    began_before: Turn | None = None
 
 
 class _ConversationEdit:
@@ -107,9 +112,8 @@ class _Start(_ConversationEdit):
         super().__init__(keys, ctx, found, "", now)
         self.request, self.id = request, request.turn or request.run
         # A stop that was made while the conversation was fenced holds even against an observe-only turn.
-        self._observed = request.observe_only and (
-            not found.state.head or self.edit.head.current.observe_only
-        )
+        head = (found.predecessor or found.state).head
+        self._observed = request.observe_only and (not head or head.current.observe_only)
 
     def decide(self) -> Plan[Started]:
         found, request, head = self.found, self.request, self.edit.head
@@ -117,6 +121,9 @@ class _Start(_ConversationEdit):
             self.edit.ctx.principal.require_observe_only()
         hold = self.edit.fence.hold
         own = [] if hold and hold.idle else found.state.fences
+        if found.predecessor:
+            # A group's cancel has reached the erased intent, where there was no other to reach.
+            own = [fence for fence in found.predecessor.fences if fence.hold and not fence.hold.idle]
         path = own + groups.as_fences([*found.state.groups, *found.joining])
         if not self._observed and (refusal := run_rules.closed(head.current.version + 1, head.epoch, path)):
             # It gives up its place, so that it holds up no other and can be sent again after a resume.
@@ -131,6 +138,8 @@ class _Start(_ConversationEdit):
             return self._continue()
         if stop := (not self._observed and found.early_stop) or (found.named and found.named.dropped_by):
             return self._stopped(stop)
+        if found.began_before:
+            return self._duplicate(found.began_before)
         self.txn.require(records.no_early_stop(self.keys, self.id))
         if (known := found.named) is None or (known.lapsed and known.run != request.run):
             return self._arrive(request.text)
@@ -228,6 +237,7 @@ class _Start(_ConversationEdit):
                 self.save(replace(ending, closed_by=cause.epoch))
         assert made.txn is not None
         self.txn.include(made.txn)
+        self.txn.write(*(successors.follow(self.keys, id) for id in self.found.erased))
         return self._make_current(replace(turn, version=edit.head.current.version, epoch=edit.head.epoch))
 
     def _make_current(self, turn: Turn) -> Plan[Started]:

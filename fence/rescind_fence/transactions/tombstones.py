@@ -53,6 +53,8 @@ class Erased(Struct, frozen=True):
     finished_at: datetime | None = None
     # The file that the tombstone names is known to have none.
     in_archive: bool = False
+    # The id of the request that began it.
+    request: str = ""
 
 
 class _Cause(Struct, frozen=True):

@@ -9,7 +9,7 @@ from rescind_fence.model.findings import Unknown
 from rescind_fence.model.operations import Admit
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import cleanups as records
-from rescind_fence.records import operations, ownership, runs, tasks
+from rescind_fence.records import intents, operations, ownership, runs, tasks
 from rescind_fence.rules import cleanups as rules
 from rescind_fence.rules import undo as undo_rules
 from rescind_fence.store.store import Store
@@ -49,8 +49,9 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
         records.cleanup(keys, key),
         operations.operation(keys, key),
         values.read(keys, records.arguments_field(key)),
+        intents.head(keys),
     )
-    stored, operation, arguments = await store.read(keys.partition, query)
+    stored, operation, arguments, head = await store.read(keys.partition, query)
     if stored is None or (cleanup := stored.record).progress is not records.Progress.DUE:
         await store.commit(keys.partition, claim.done())
         return None
@@ -58,6 +59,9 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
     reply, progress = None, rules.verdict(cleanup, operation.record if operation else None)
     if progress is records.Progress.DUE and (undoes := cleanup.authority.mandate.undoes):
         progress = undo_rules.verdict(await store.read(keys.partition, operations.operation(keys, undoes)))
+    if progress is records.Progress.DUE and head and head.erased_at:
+        # A restore has brought the job back. Whether it was done is lost, so a person has to look.
+        progress = records.Progress.FAILED
     if progress is records.Progress.DUE:
         effect, authority = cleanup.effect, cleanup.authority
         original, given, about = None, arguments[0] if arguments else {}, None

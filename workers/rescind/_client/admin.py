@@ -1,5 +1,6 @@
 """The client's calls for an administrator: access tokens, erasure, and recovery of the store."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from rescind._connection.connected import Connected
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.model import tokens
-from rescind_fence.model.erasure import Erase, Erasure
+from rescind_fence.model.erasure import Erase, Erasure, GetErasure
 from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Ruling
 from rescind_fence.model.tokens import CreateToken, Grant, ListTokens, Principal, RevokeToken, RotateToken
 from rescind_fence.requests import Role
@@ -64,19 +65,29 @@ class AdminCalls(Connected):
         """Revoke the token whose principal has this id. Every replica refuses it within a second."""
         return await self._call(RevokeToken(id))
 
-    async def erase(self, id: str, *, reason: str, wait: float = 30) -> Erasure:
+    async def erase(
+        self, id: str, *, reason: str, despite_failures: bool = False, wait: float = 30
+    ) -> Erasure:
         """Erase an ended intent's content for good, and keep its account. It can never be reopened.
 
         Objectives, reasons, arguments, results and other values then read "[erased]". `reason` is kept.
-        `Conflict` says what is still open, if anything is. `wait` is about the most seconds to wait for the
-        erasure to be `done`. It is returned either way, and goes on by itself. It is safe to repeat.
+        `Conflict` says what is still open, if anything is, and names a failed undo or clean-up unless you
+        pass `despite_failures`. `wait` is about the most seconds to wait for the erasure to be `done`. It is
+        returned either way, and goes on by itself: `erasure` says how far it has got.
+
+        Erasing a conversation again also erases the messages that it has had since.
         """
         limits.seconds("wait", wait)
         give_up = time.monotonic() + wait
-        # Each request waits a moment for it.
-        while not (found := await self._call(Erase(id, reason))).done and time.monotonic() < give_up:
-            pass
+        found = await self._call(Erase(id, reason, despite_failures))
+        while not found.done and time.monotonic() < give_up:
+            await asyncio.sleep(0.2)
+            found = await self.erasure(id)
         return found
+
+    async def erasure(self, id: str) -> Erasure:
+        """Say how far an intent's erasure has got, and erase nothing. `NotFound` if none has been begun."""
+        return await self._call(GetErasure(id))
 
     async def partitions(self) -> list[PartitionStatus]:
         """Show whether each partition of the store agrees with the journal. This needs the root token."""

@@ -79,7 +79,7 @@ class Client(
     - Notifications (`_client/webhooks.py`): `add_webhook`, `list_webhooks`, `webhook`, `test_webhook`,
       `rotate_webhook`, `remove_webhook`
     - Administration (`_client/admin.py`): `principal`, `create_token`, `list_tokens`, `rotate_token`,
-      `revoke_token`, `partitions`, `recover`
+      `revoke_token`, `erase`, `erasure`, `partitions`, `recover`
     """
 
 

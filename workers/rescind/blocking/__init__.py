@@ -229,6 +229,7 @@ class Client:
     create_token = _blocking(AsyncClient.create_token)
     partitions = _blocking(AsyncClient.partitions)
     erase = _blocking(AsyncClient.erase)
+    erasure = _blocking(AsyncClient.erasure)
     recover = _blocking(AsyncClient.recover)
     list_tokens = _blocking(AsyncClient.list_tokens)
     rotate_token = _blocking(AsyncClient.rotate_token)

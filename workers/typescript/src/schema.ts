@@ -81,8 +81,25 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Erase an ended intent's content for good, and keep its account. Repeat it until it is `done`. */
+        /** Erase an ended intent's content for good, and keep its account. It goes on until it is `done`. */
         post: operations["erase"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/intents/{intent}/erasure": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** How far an intent's erasure has got. This erases nothing. */
+        get: operations["erasure"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -965,7 +982,8 @@ export interface paths {
         };
         /**
          * Each intent's line in the receipt. A page may be empty and still have a cursor.
-         * @description `notable` gives only those where something did or may have happened.
+         * @description `notable` gives only those where something did or may have happened. The answer is 404 if the stop
+         *     found no intent, and 409 if there has been another stop since the first page.
          */
         get: operations["group_outcomes"];
         put?: never;
@@ -985,7 +1003,8 @@ export interface paths {
         };
         /**
          * Each intent's line in the receipt. A page may be empty and still have a cursor.
-         * @description `notable` gives only those where something did or may have happened.
+         * @description `notable` gives only those where something did or may have happened. The answer is 404 if the stop
+         *     found no intent, and 409 if there has been another stop since the first page.
          */
         get: operations["tenant_outcomes"];
         put?: never;
@@ -1862,6 +1881,8 @@ export interface components {
         /** EraseBody */
         EraseBody: {
             reason: string;
+            /** @default false */
+            despite_failures?: boolean;
         };
         /**
          * Erasure
@@ -3493,17 +3514,21 @@ export interface components {
             created_since?: number;
             /** @default 0 */
             reopened_since?: number;
+            /** @default false */
+            resumed_since?: boolean;
         };
         /**
-         * Page[MemberOutcome]
-         * @description One part of a listing. Pass `cursor` back for the next part; it is None after the last.
+         * OutcomePage
+         * @description Some of the lines of a group's receipt.
          */
-        MemberOutcomePage: {
+        OutcomePage: {
             items: components["schemas"]["MemberOutcome"][];
             /** @default null */
             cursor?: string | null;
             /** @default [] */
             damaged?: string[];
+            /** @default 0 */
+            archived?: number;
         };
         /**
          * MemberOutcome
@@ -3523,6 +3548,7 @@ export interface components {
             actor: string;
             at: string;
             reopened_since: boolean;
+            resumed_since: boolean;
         };
         /** GroupChangeBody */
         GroupChangeBody: {
@@ -4109,7 +4135,7 @@ export interface components {
          * @description What a webhook can be told of. Each is also the `type` of its message.
          * @enum {unknown}
          */
-        WebhookEvent: "approval.requested" | "cleanup.failed" | "operation.in_doubt" | "proposal.made" | "question.asked" | "receipt.corrected" | "receipt.settled" | "undo.failed";
+        WebhookEvent: "approval.requested" | "cleanup.failed" | "operation.in_doubt" | "proposal.made" | "question.asked" | "receipt.corrected" | "receipt.settled" | "receipt.waiting" | "undo.failed";
         /**
          * WebhookWithSecret
          * @description A webhook that has just been added or rotated. No other answer has its secret.
@@ -4323,6 +4349,28 @@ export interface operations {
                 "application/json": components["schemas"]["EraseBody"];
             };
         };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Erasure"];
+                };
+            };
+        };
+    };
+    erasure: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                intent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
         responses: {
             /** @description OK */
             200: {
@@ -5707,7 +5755,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["MemberOutcomePage"];
+                    "application/json": components["schemas"]["OutcomePage"];
                 };
             };
         };
@@ -5732,7 +5780,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["MemberOutcomePage"];
+                    "application/json": components["schemas"]["OutcomePage"];
                 };
             };
         };

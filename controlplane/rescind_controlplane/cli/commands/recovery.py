@@ -21,6 +21,9 @@ def erase(
     id: Id,
     reason: Annotated[str, typer.Option("--reason", "-r", help="Why. It is kept, so name no person.")],
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
+    despite_failures: Annotated[
+        bool, typer.Option("--despite-failures", help="Erase it even if an undo or a clean-up has failed.")
+    ] = False,
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for it to be done.")] = 30,
     as_json: Json = False,
 ) -> None:
@@ -30,7 +33,19 @@ def erase(
             raise Invalid("an erasure cannot be taken back, and there is no terminal to ask at; pass --yes")
         typer.confirm(f"Erase the content of {id!r}? It cannot be restored or reopened", abort=True, err=True)
     with connect() as client:
-        found = client.erase(id, reason=reason, wait=wait)
+        found = client.erase(id, reason=reason, despite_failures=despite_failures, wait=wait)
+    _report(found, as_json)
+
+
+@app.command(rich_help_panel="Looking back")
+def erasure(id: Id, as_json: Json = False) -> None:
+    """Show how far an intent's erasure has got. It erases nothing, and needs an admin's token."""
+    with connect() as client:
+        found = client.erasure(id)
+    _report(found, as_json)
+
+
+def _report(found: Erasure, as_json: bool) -> None:
     show(found, _erasure, as_json=as_json)
     raise typer.Exit(Exit.OK if found.done else Exit.NEEDS_PERSON if found.journal_until else Exit.UNSETTLED)
 
@@ -38,7 +53,7 @@ def erase(
 def _erasure(found: Erasure) -> RenderableType:
     names = ", ".join(map(repr, (found.intent, *found.continued_in)))
     if found.journal_until is None:
-        return text(f"The content of {names} is still being erased. Run this again to see when it is done.")
+        return text(f"The content of {names} is still being erased. `rescind erasure` says when it is done.")
     said = f"The content of {names} is erased"
     if found.files_left:
         said += (

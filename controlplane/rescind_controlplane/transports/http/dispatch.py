@@ -93,7 +93,8 @@ async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any])
     asked = {name: value for name, value in arguments.items() if name != "wait"}
     key = idempotency.Key(ctx.backend.store, ctx.principal, given)
     fingerprint = limits.digest(endpoint.name, asked, ctx.expected_version)
-    bind = partial(key.bind, fingerprint, arguments.get("intent", ""))
+    # An erasure takes the keys that are bound to its intent, and its own must go on working.
+    bind = partial(key.bind, fingerprint, "" if endpoint.request is Erase else arguments.get("intent", ""))
     try:
         bound = await resending(bind)
     except Unavailable as error:
