@@ -169,15 +169,9 @@ async def test_a_stop_is_sent_once_it_settles_and_again_when_it_is_corrected(wor
     receiver = await subscribe(
         world, admin=admin, events=["receipt.waiting", "receipt.settled", "receipt.corrected"]
     )
-    worker = await world.connect()
-
-    async def overrun():
-        """On a busy machine, the admission may come too late for the effect to be begun."""
-        with pytest.raises(rescind.RescindError) as error:
-            await perform(worker, intent := await world.intent(), slow(), "pay")
-        return isinstance(error.value, rescind.Ambiguous) and intent
-
-    intent = await until(overrun)
+    intent, worker = await world.intent(), await world.connect()
+    with pytest.raises(rescind.Ambiguous):
+        await perform(worker, intent, slow(), "pay")
     await world.owner.cancel(intent)
     data = await receiver.message("receipt.waiting", intent=intent, waiting=True, settled=False)
     assert data["title"] == "A stop is waiting for a person"
