@@ -57,11 +57,11 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path):
                 (script := tmp_path / (named[1] if named else "example.py")).write_text(example)
                 command = [sys.executable, "-W", "error", script]
                 ended = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-            assert ended.stderr == ""
+            # A warning is allowed if the page shows it in full, after the output.
+            assert shown.endswith(ended.stderr), ended.stderr
+            output = ended.stdout + ended.stderr
             assert ended.returncode == (8 if "reconciliation_required" in shown else 0)
-            assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), ended.stdout, re.DOTALL), (
-                ended.stdout
-            )
+            assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), output, re.DOTALL), output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=path_of)
