@@ -122,6 +122,14 @@ async def test_a_search_says_what_it_could_not_look_into(world, store, cli):
     ]
 
 
+async def test_an_erased_intent_counts_as_archived_only_once_it_is(world, store):
+    await world.owner.cancel(intent := await world.intent(), wait=20)
+    await (await world.connect("admin")).erase(intent, reason="asked", wait=20)
+    assert not (await world.owner.search_operations()).unsearched.archived
+    await until(lambda: retire(store, store.intent(world.tenant, intent), Retention(0, None)))
+    assert (await world.owner.search_operations()).unsearched.archived
+
+
 async def test_a_call_is_bounded_and_a_small_group_costs_what_it_holds(world, store):
     agent, ctx = await world.connect(), system(world.tenant)
     await perform(agent, await world.intent(id="needle", groups=["small"]), refund(881), "k")

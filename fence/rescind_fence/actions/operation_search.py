@@ -18,13 +18,12 @@ from rescind_fence.actions.registry import serves
 from rescind_fence.model.operation_search import SearchOperations, SearchPage, SearchResult, Unsearched
 from rescind_fence.model.operations import precedence
 from rescind_fence.model.tokens import Principal
-from rescind_fence.records import groups, ledger
+from rescind_fence.records import groups, ledger, retention
 from rescind_fence.records import operations as records
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.rules import argument_search
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Query, RequestContext, index, one, queries
-from rescind_fence.transactions.steps import Lifetime
+from rescind_fence.transactions import IntentKeys, Query, RequestContext, index, queries
 
 # How many entries and bytes one call looks through before it hands back a cursor.
 _SCAN = 2000
@@ -62,7 +61,7 @@ async def search(store: Store, ctx: RequestContext, request: SearchOperations) -
     page = page_of([*taken, *stretch.damaged], last and index.cursor(last))
     counts = Counter(outcome.unsearched for outcome in outcomes[:searched] if outcome.unsearched)
     # Read last, so that it covers an intent that was archived during the search.
-    archived = await store.read_all(lambda p: one(Lifetime(p.tombstones(tenant)), lambda left: left != -2))
+    archived = await store.read_all(lambda p: retention.any_archived(p, tenant))
     unsearched = Unsearched(any(archived), **counts)
     return SearchPage(page.items, page.cursor, page.damaged, searched, unsearched, members)
 

@@ -31,7 +31,7 @@ class SearchResult(FoundOperation, frozen=True, kw_only=True):
 class Unsearched(Struct, frozen=True):
     """What a search could not look into. It is true if there is any, and then there may be more matches."""
 
-    # Intents of the tenant have been archived or erased. An archived one's operations have left the store.
+    # Intents of the tenant have been archived, so their operations have left the store.
     archived: bool = False
     # Operations whose arguments were erased.
     erased: int = 0

@@ -7,7 +7,7 @@ an intent already checks for one, so keeping content out costs the others nothin
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence.records.retention import Tombstone
+from rescind_fence.records.retention import Tombstone, save_tombstone
 from rescind_fence.transactions import (
     IntentKeys,
     PartitionKeys,
@@ -20,7 +20,7 @@ from rescind_fence.transactions import (
     tombstones,
 )
 from rescind_fence.transactions.jobs import Job, Rank
-from rescind_fence.transactions.steps import Append, Equals, Length, Put, Slice
+from rescind_fence.transactions.steps import Append, Equals, Length, Slice
 
 
 class Entry(Struct, frozen=True):
@@ -72,7 +72,7 @@ def draft_history(keys: IntentKeys) -> str:
 def _save(keys: IntentKeys, before: Stored[Tombstone] | None, after: Tombstone) -> Txn:
     place = tombstones.place(keys)
     guards = [Equals(*place, before.text if before else None)]
-    return Txn(guards, [Put(*place, codec.dump(after))], redacted=True)
+    return Txn(guards, save_tombstone(keys, after), redacted=True)
 
 
 def _listing(partition: PartitionKeys) -> str:

@@ -26,6 +26,7 @@ from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
 from rescind_fence.transactions import (
     IntentKeys,
+    PartitionKeys,
     Query,
     build,
     codec,
@@ -36,11 +37,13 @@ from rescind_fence.transactions import (
     tombstones,
 )
 from rescind_fence.transactions.jobs import Job
-from rescind_fence.transactions.steps import Count, Put, Score, Span, Write
+from rescind_fence.transactions.steps import Add, Count, Fields, Put, Remove, Score, Span, Write
 
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
 OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED]
 TASKS = tasks.spans(list(tasks.Family), scopes.ROOT)
+# In a tenant's listing: the intents that have a tombstone and have not been archived.
+_KEPT = "erased\0"
 _NAMELESS = "abilities whose names are no longer kept"
 
 
@@ -78,8 +81,14 @@ def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
     return found.map(lambda gone: gone if gone and (not gone.kept or gone.cause.idle) else None)
 
 
-def save_tombstone(keys: IntentKeys, made: Tombstone) -> Write:
-    return Put(*tombstones.place(keys), codec.dump(made))
+def save_tombstone(keys: IntentKeys, made: Tombstone) -> list[Write]:
+    listed = (Add if made.kept else Remove)(keys.partition.intents(keys.tenant), _KEPT + keys.id)
+    return [Put(*tombstones.place(keys), codec.dump(made)), listed]
+
+
+def any_archived(partition: PartitionKeys, tenant: str) -> Query[bool]:
+    reads = [Fields(partition.tombstones(tenant)), Count(partition.intents(tenant), index.starting(_KEPT))]
+    return Query(reads, lambda found: found[0] > found[1])
 
 
 def tombstone_of(

@@ -85,7 +85,7 @@ def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     tombstone = records.tombstone_of(marker, verdict.ending, verdict.tally, found.state.head.current.groups)
     erased = verdict.erased and replace(verdict.erased, in_archive=True)
     txn.write(
-        records.save_tombstone(keys, replace(tombstone, erased=erased)),
+        *records.save_tombstone(keys, replace(tombstone, erased=erased)),
         Move(keys.state, leftovers.state),
         Move(keys.index, leftovers.index),
         Move(keys.operations, leftovers.operations),

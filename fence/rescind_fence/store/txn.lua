@@ -24,6 +24,7 @@ end
 
 function step.lifetime(key) return call('PTTL', key) end
 function step.length(key) return call('LLEN', key) end
+function step.fields(key) return call('HLEN', key) end
 function step.score(key, member) return call('ZSCORE', key, member) end
 function step.count(key, span) return call('ZLEXCOUNT', key, span[1], span[2]) end
 function step.slice(key, start, limit) return call('LRANGE', key, int(start), int(start + limit - 1)) end

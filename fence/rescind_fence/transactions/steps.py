@@ -39,6 +39,10 @@ class Length(Read):
     """Of a list."""
 
 
+class Fields(Read):
+    """How many a hash has."""
+
+
 class Count(Read):
     span: Span
 
