@@ -235,7 +235,7 @@ async def test_a_stop_of_a_mistyped_name_reassures_nobody(world):
     ):
         said = (await world.owner.plain_receipt(receipt)).text
         assert said.startswith("NO work was stopped")
-        assert "Nothing" not in said
+        assert "Nothing" not in said + receipt.summary
 
 
 async def test_a_paused_turn_has_not_ended_and_an_approval_outlasts_the_pause(world, bank):
@@ -255,7 +255,7 @@ async def test_a_paused_turn_has_not_ended_and_an_approval_outlasts_the_pause(wo
     assert "has since been restarted" in (await backend.plain_receipt("chat", turn="m1")).notes[0]
 
 
-async def test_a_groups_plain_receipt_says_what_it_does_not_cover(world):
+async def test_a_groups_plain_receipt_says_what_it_does_not_cover(world, cli):
     async def said():
         return (await world.owner.plain_receipt(await world.owner.group_receipt("eu"))).text
 
@@ -270,7 +270,9 @@ async def test_a_groups_plain_receipt_says_what_it_does_not_cover(world):
     await world.owner.resume_group(rescind.WHOLE_TENANT)
     await world.owner.cancel_group("eu")
     await world.intent(groups=["eu"])
-    assert "since been started or restarted" in await said()
+    assert "since been started or restarted" in (words := await said())
+    assert (await (await world.http("viewer")).get("/groups/eu/receipt/plain")).json()["text"] == words
+    assert await cli("group", "receipt", "eu", "--plain") == words + "\n"
 
 
 async def test_a_resolution_keeps_what_was_known_and_drops_no_result(world):

@@ -71,7 +71,7 @@ def test_an_endpoint_is_named_as_its_method_and_takes_the_same_keywords():
         return endpoint.section in ("agents", "tools", "checks") or "tenant" in endpoint.name
 
     unmatched = {e.name for e in ENDPOINTS if not own(e) and not hasattr(rescind.Client, e.name)}
-    assert unmatched == {"me", "intent_inbox", "propose"}
+    assert unmatched == {"me", "intent_inbox", "propose", "plain_group_receipt"}
     for name in ("create", "submit", "supersede", "reopen", "cancel", "undo", "list", "tasks", "budget"):
         [endpoint] = [e for e in ENDPOINTS if e.name == name]
         fields = {*endpoint.query.__struct_fields__, *getattr(endpoint.body, "__struct_fields__", ())}

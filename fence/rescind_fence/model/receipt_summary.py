@@ -91,6 +91,8 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         names = ", ".join(map(repr, receipt.damaged[:_NAMED]))
         more = " and more" if len(receipt.damaged) > _NAMED else ""
         sentences.append(f"What was done in {names}{more} is not known, since a stored record is damaged.")
+    if receipt.cause.scope_unused:
+        return " ".join([_unused(receipt.cause), *sentences])
     if not sentences:
         sentences.append(
             "Nothing took effect, clean-up aside." if any(cleanup_counts.values()) else "Nothing took effect."
@@ -107,6 +109,15 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
             f"Clean-up: {', '.join(f'{count} {how}' for how, count in cleanup_counts.items() if count)}."
         )
     return " ".join(sentences)
+
+
+def _unused(cause: Revocation) -> str:
+    """That nothing took effect would reassure somebody who had mistyped the scope."""
+    request = _REQUESTS[cause.kind].format(version=cause.version)
+    return (
+        f"NO work was stopped by the {request}, since none had used the scope {cause.scope!r}: "
+        "check its spelling. Work in other scopes was not touched."
+    )
 
 
 def _observed(receipt: Receipt | GroupReceipt) -> str:
@@ -147,8 +158,6 @@ def _authority(cause: Revocation, runs: RunCounts) -> list[str]:
         sentences = ["The conversation ended when it had been idle, and a later message reopens it."]
     elif cause.kind is StopKind.COMPLETED:
         sentences.append("The intent stays completed; a cancel has nothing left to stop.")
-    if cause.scope_unused:
-        sentences.append("Nothing had ever used that scope: check its spelling.")
     if runs.total:
         others = {
             "not yet seen to stop": runs.running,

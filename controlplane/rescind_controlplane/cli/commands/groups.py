@@ -122,11 +122,17 @@ def list_groups(
 
 @app.command()
 def receipt(
-    name: Name = None, whole_tenant: WholeTenant = False, wait: Wait = 0, as_json: Json = False
+    name: Name = None,
+    whole_tenant: WholeTenant = False,
+    plain: Annotated[
+        bool, typer.Option("--plain", help="Say it in words that can be pasted to a customer.")
+    ] = False,
+    wait: Wait = 0,
+    as_json: Json = False,
 ) -> None:
     """Show what had happened, in all its intents, by the latest cancel or pause to cover the group."""
     with connect() as client:
-        _receipt(client, _group(name, whole_tenant), time.monotonic() + wait, as_json)
+        _receipt(client, _group(name, whole_tenant), time.monotonic() + wait, as_json, plain=plain)
 
 
 @app.command()
@@ -207,7 +213,7 @@ def _show(client: Client, group: Group, as_json: bool) -> None:
     _check_spelling(client, group)
 
 
-def _receipt(client: Client, group: Group, give_up: float, as_json: bool) -> NoReturn:
+def _receipt(client: Client, group: Group, give_up: float, as_json: bool, *, plain: bool = False) -> NoReturn:
     with (
         _checking_spelling(client, group, as_json),
         progress_bar("Counting", client.group(group).intents, quiet=as_json) as advance_to,
@@ -217,7 +223,13 @@ def _receipt(client: Client, group: Group, give_up: float, as_json: bool) -> NoR
             if counted.settled or counted.needs_person or time.monotonic() >= give_up:
                 break
             time.sleep(_POLL_SECONDS)
-    show(counted, groups.receipt, as_json=as_json)
+    if not plain:
+        show(counted, groups.receipt, as_json=as_json)
+    elif as_json:
+        show(client.plain_receipt(counted), str, as_json=True)
+    else:
+        # Not through rich, which would wrap it.
+        print(client.plain_receipt(counted), flush=True)
     raise typer.Exit(Exit.NOT_FOUND if counted.found_nothing else exit_for(counted))
 
 

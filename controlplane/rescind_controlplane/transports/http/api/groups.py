@@ -9,6 +9,8 @@ from rescind_controlplane.transports.http.endpoints import Body, Cursor, Handler
 from rescind_fence.model.groups import Action, ChangeGroup, GetGroup, GroupFence, GroupStatus, Kind, Selector
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import WhichPause
+from rescind_fence.model.plain_receipts import PlainReceipt
+from rescind_fence.model.plain_words import plain
 from rescind_fence.model.receipts import (
     GroupReceipt,
     Impact,
@@ -67,6 +69,12 @@ async def preview_group(ctx: HttpContext, group: str | None = None, *, cursor: C
 async def group_receipt(ctx: HttpContext, group: str | None = None) -> GroupReceipt:
     """The account of the latest cancel or pause to cover it. It reads every member."""
     return await ctx.composite.group_receipt(WHOLE_TENANT if group is None else group)
+
+
+@_both("GET", "/receipt/plain", ReadGroupReceipt)
+async def plain_group_receipt(ctx: HttpContext, group: str | None = None) -> PlainReceipt:
+    """That receipt in words for a customer. It gives counts, and no sentences."""
+    return plain(await group_receipt(ctx, group))
 
 
 @_both("GET", "/outcomes", ListOutcomes)
