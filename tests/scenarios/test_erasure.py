@@ -280,6 +280,7 @@ async def test_a_plain_receipt_says_that_it_was_erased_and_keeps_its_meaning(wor
     await admin.erase(id, reason="asked")
     text = (await world.owner.plain_receipt(id)).text
     assert 'One action of this kind did not happen: the step "send"' in text
+    assert "The details have been erased" in text
 
 
 async def test_a_large_intent_is_erased_in_short_steps_over_http(world, marker):

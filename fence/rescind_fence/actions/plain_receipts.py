@@ -109,6 +109,7 @@ async def _of(store: Store, reader: Principal, keys: IntentKeys, cause: Revocati
         more_never_begun=_NEVER_BEGUN in (len(stopped), len(asked)),
         overtaken=rules.overtaken(cause, state),
         stopped_again=rules.stopped_again(cause, state),
+        erased=bool(state.head and state.head.erased_at),
     )
     return plain(receipt_rules.receipt(keys.id, cause, tally, Page([])), listing)
 

@@ -53,6 +53,7 @@ class Listing(NamedTuple):
     overtaken: bool = False
     # A later stop holds the work now.
     stopped_again: bool = False
+    erased: bool = False
 
 
 def plain(receipt: Receipt | GroupReceipt, listing: Listing | None = None) -> PlainReceipt:
@@ -201,6 +202,9 @@ def _notes(receipt: Receipt | GroupReceipt, listing: Listing, fenced: bool) -> l
         f"Tidying up: {_count(cleanups.failed, 'step')} failed, for someone to finish.": cleanups.failed,
         "The details have been put away, so only the numbers are given.": (
             isinstance(receipt, Receipt) and receipt.archived_at
+        ),
+        "The details have been erased, so steps are only named, and any undoing must be done by hand.": (
+            listing.erased
         ),
         "This leaves out work that had already ended.": group and group.already_ended,
         "Some of this work had already ended, and what it did is included.": (
