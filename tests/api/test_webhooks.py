@@ -387,7 +387,7 @@ async def test_slack_gets_users_words_as_plain_text(world, admin):
     assert {text["type"] for text in plain} == {"plain_text"}
     assert "&lt;!channel&gt; &lt;https://x.invalid|pay&gt; *now* &amp;" in plain[1]["text"]
     assert b"<" not in msgspec.json.encode(plain)
-    assert link["text"].endswith(f"/#/intents/{quote(intent, safe='')}|Open in Rescind>")
+    assert link["text"].endswith(f"/#/intents/{quote(intent, safe='')}?receipt=2|Open in Rescind>")
 
 
 async def test_the_commands(world, cli):

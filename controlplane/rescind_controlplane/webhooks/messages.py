@@ -197,13 +197,15 @@ async def _receipt(read: Reader, notice: Notice) -> Words:
     listed = (f"- {line}" for part in lists for line in part[:_LISTED])
     lines = [_who(cause), plain.headline, *listed, *plain.notes, *_last_word(notice, receipt)]
     lines += ["This is not the whole receipt."] if any(part[_LISTED:] for part in lists) else []
+    # By the time that it is read, the latest receipt may be of another stop.
+    place = f"{_page(notice)}?receipt={cause.epoch}"
     if notice.type == WebhookEvent.CORRECTED:
         data["operation"] = notice.name
         lines.insert(
             0, f"The receipt had the operation {notice.name} as not found, or as not done. That has changed."
         )
-        return Words("A receipt was corrected", lines, _page(notice), data)
-    return Words(_settling(notice, receipt), lines, _page(notice), data)
+        return Words("A receipt was corrected", lines, place, data)
+    return Words(_settling(notice, receipt), lines, place, data)
 
 
 async def _about_group(read: Reader, notice: Notice, counts: GroupCounts) -> Words | None:
