@@ -87,11 +87,14 @@ async def test_an_undo_that_certainly_failed_is_tried_again_when_asked(world, bo
         board.write("unbook")
 
     await perform(await world.connect(), intent := await world.intent(), book(1), "k")
-    assert remedies(await world.owner.undo(intent)) == {"k": "failed"}
+    [failed] = (await world.owner.undo(intent)).operations
+    assert (failed.remedy, failed.detail.endswith(": closed")) == ("failed", True)
     broken.clear()
-    assert (remedies(await world.owner.undo(intent)), board.writes) == (
+    preview = await world.owner.undo(intent, dry_run=True)
+    await perform(await world.connect(), intent, book(2), "after the preview")
+    assert (remedies(await world.owner.undo(intent, as_of=preview.as_of)), board.writes) == (
         {"k": "compensated"},
-        ["book 1", "unbook"],
+        ["book 1", "book 2", "unbook"],
     )
 
 

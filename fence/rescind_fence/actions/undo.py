@@ -47,7 +47,7 @@ async def undo(store: Store, ctx: RequestContext, request: Undo) -> UndoPage:
 
     def decide(candidates: list[rules.UndoCandidate], now: int) -> Plan[UndoPage]:
         entries, txn = rules.undo(keys, ctx, request, candidates, now)
-        page = UndoPage(entries, active, start + 1 if start else None, incomplete, bool(outside))
+        page = UndoPage(entries, active, start + 1 if start else None, incomplete, bool(outside), end)
         # Remembered even if it found nothing, or its resend would undo what was done since.
         return Plan(page) if request.dry_run else Plan(page, txn, remember=True)
 

@@ -18,8 +18,10 @@ class Committed(_Finding, frozen=True):
     result: Any = None
 
 
-class Absent(_Finding, frozen=True):
+class Absent(_Finding, frozen=True, omit_defaults=True):
     """The finding that the target does not have the operation. From a seal, it also never will."""
+
+    detail: str = ""
 
 
 class Pending(_Finding, frozen=True):
@@ -62,6 +64,6 @@ def recordable(finding: WireFinding) -> WireFinding:
             limits.document("the handle", finding.handle, limits.ARGUMENTS_BYTES)
         except Invalid:
             return Pending()
-    elif not isinstance(finding, Absent):
+    else:
         return type(finding)(limits.clip(str(finding.detail)))
     return finding

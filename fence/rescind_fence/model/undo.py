@@ -51,6 +51,8 @@ class UndoReport(Struct, frozen=True):
     finished: bool
     # Latest first, which is the order in which they are undone.
     operations: list[UndoEntry]
+    # The length of the history that it covers. An undo with this `as_of` covers no later operation.
+    as_of: int = 0
 
 
 class UndoPage(Struct, frozen=True):
@@ -62,6 +64,8 @@ class UndoPage(Struct, frozen=True):
     incomplete: bool = False
     # The work had abilities outside the gate.
     unfenced: bool = False
+    # The place in the history that this stretch began at.
+    as_of: int = 0
 
 
 class Undo(Request[UndoPage], frozen=True):
@@ -98,7 +102,7 @@ _SENTENCES = {
 _CALL_FAILED = "Failed with an error, so not undone, and may have taken effect in part"
 
 
-def report(intent: str, entries: Sequence[UndoEntry], last: UndoPage) -> UndoReport:
+def report(intent: str, entries: Sequence[UndoEntry], last: UndoPage, as_of: int = 0) -> UndoReport:
     """It leads with what still stands."""
     sentences = []
     kinds = [
@@ -117,4 +121,4 @@ def report(intent: str, entries: Sequence[UndoEntry], last: UndoPage) -> UndoRep
     if last.active:
         sentences.append("The work has not been stopped, and may do more.")
     finished = not any(entry.remedy in (Remedy.PENDING, Remedy.UNSETTLED) for entry in entries)
-    return UndoReport(intent, " ".join(sentences), finished, list(entries))
+    return UndoReport(intent, " ".join(sentences), finished, list(entries), as_of)

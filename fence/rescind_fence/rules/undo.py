@@ -135,7 +135,8 @@ def _progress(candidate: UndoCandidate, cleanup: CleanupJob) -> tuple[Remedy, st
     last = candidate.compensation.record.deciding if candidate.compensation else None
     if last and last.state is State.COMMITTED:
         return Remedy.PENDING, f"{cleanup.key!r} has committed"
-    latest = cleanup.refusal or (f"{cleanup.key!r} is {last.state}" if last else "")
+    said = f": {limits.clip(last.detail)}" if last and last.detail else ""
+    latest = cleanup.refusal or (f"{cleanup.key!r} is {last.state}{said}" if last else "")
     if cleanup.progress in (Progress.FAILED, Progress.DONE):
         return (Remedy.FAILED, latest) if cleanup.progress is Progress.FAILED else None
     if cleanup.progress is Progress.REGISTERED:

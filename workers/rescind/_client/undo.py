@@ -36,14 +36,18 @@ class UndoCalls(Connected):
         reason: str = "",
         wait: float = 30,
         dry_run: bool = False,
+        as_of: int | None = None,
     ) -> UndoReport:
         """Have the intent's operations compensated, latest first, and wait up to `wait` seconds for that.
 
         `scope`, `keys` and `effect` narrow it, and `dry_run` only reports what could be undone. The undo goes
         on if the caller leaves. Repeating it undoes nothing twice, and retries what certainly failed.
+        Pass a dry run's `as_of` to leave alone whatever was admitted after that dry run.
         """
         limits.seconds("wait", wait)
+        limits.between("as_of", as_of, 1, 2**47)
         request = Undo(id, scope, None if keys is None else sequence("keys", keys), effect, reason, dry_run)
+        request = replace(request, before=as_of and as_of + 1)
         return await self._follow(request, await self._undo(request), time.monotonic() + wait * (not dry_run))
 
     async def undo_many(
@@ -117,11 +121,13 @@ class UndoCalls(Connected):
 
     async def _undo(self, request: Undo) -> UndoReport:
         entries: list[UndoEntry] = []
+        as_of = 0
         while True:
             page = await self._call(request)
             entries += page.entries
+            as_of = max(as_of, page.as_of)
             if page.before is None:
-                return model.report(request.intent, entries, page)
+                return model.report(request.intent, entries, page, as_of)
             request = replace(request, before=page.before)
 
     async def _follow(self, request: Undo, report: UndoReport, give_up: float) -> UndoReport:

@@ -55,7 +55,7 @@ def for_the_ledger(
             finding = findings.Committed(encoded.stored)
         elif isinstance(finding, findings.Pending):
             finding = findings.Pending(stored.encode(Encoder(hide), finding.handle, "the handle").stored)
-        elif not isinstance(finding, findings.Absent):
+        else:
             finding = replace(finding, detail=secrets.redact(str(finding.detail), hide))
     except Invalid as error:
         why = secrets.redact(str(error), hide)

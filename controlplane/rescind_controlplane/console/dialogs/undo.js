@@ -12,8 +12,11 @@ const ROWS = 50;
 const UNDONE = ["reversed", "compensated"];
 const ASKABLE = ["offered", "failed"];
 
-/** @param {Page} page @param {IntentModel} model */
-export function undo(page, model) {
+/**
+ * With `keys`, it is about those operations alone, whose undo has failed.
+ * @param {Page} page @param {IntentModel} model @param {string[]} [keys]
+ */
+export function undo(page, model, keys) {
   const where = path`/intents/${model.id}/undo`;
   let asked = false;
   /** @type {{scope?: string, sequence?: number, report?: Json, error?: Error}} */
@@ -33,7 +36,7 @@ export function undo(page, model) {
     const { sequence } = model.history;
     if (current().sequence === sequence) return;
     try {
-      const report = await post(where, { scope, dry_run: true }, { signal });
+      const report = await post(where, { scope, keys, dry_run: true }, { signal });
       if (wasAsked === asked) seen = { scope, sequence, report };
     } catch (error) {
       if (!hasStatus(error, 422)) throw error;
@@ -41,33 +44,36 @@ export function undo(page, model) {
     }
   }
 
-  const act = () => dialog.change.send(where, { scope: seen.scope, reason: dialog.value("reason") });
+  function act() {
+    // What was admitted after the preview is not what the person agreed to.
+    const previewed = { scope: seen.scope, keys, as_of: seen.report?.as_of };
+    dialog.change.send(where, { ...previewed, reason: dialog.value("reason") });
+  }
 
   dialog.show(() => {
     const { report, error } = current();
     const n = report?.operations.filter(({ remedy }) => ASKABLE.includes(remedy)).length ?? 0;
     const later = report?.operations.some(({ remedy }) => remedy === "unsettled");
     const label = n ? `Undo ${count(n, "operation")}` : "Undo";
+    const all = `Undo what ${model.conversation ? "all of its turns" : "this intent"} did?`;
     return {
-      title: asked
-        ? progress(report)
-        : `Undo what ${model.conversation ? "all of its turns" : "this intent"} did?`,
+      title: asked ? progress(report) : keys ? "Try the undo again?" : all,
       body: [
         h(
           "p.muted",
           asked
             ? !report?.finished && "It goes on if you close this."
-            : "This is a dry run. It changes nothing.",
+            : "Nothing changes until you press Undo.",
         ),
         h("div.preview", error ? notice("bad", text(error.message)) : report ? remedies(report) : loading()),
         field("Reason", input("reason", { autofocus: true, readonly: asked })),
-        h("fieldset", { disabled: asked }, scopeField.view()),
+        !keys && h("fieldset", { disabled: asked }, scopeField.view()),
       ],
       confirm: asked ? undefined : { label, kind: "danger", off: page.whyDisabled || !(n || later), act },
     };
   });
   const reload = page.watch(loadPreview, 700, { signal, overdue: 0 });
-  scopeField.watch();
+  if (!keys) scopeField.watch();
 }
 
 /** An undo that has nothing left to try has not always undone anything. */

@@ -45,13 +45,14 @@ export function setbackCard(page, model) {
     const why = detail && [": ", text(by ? detail : rewordCancelled(detail))];
     return h("li", { key }, name, fate, why, ". ", by && opener(page, model, by, "See the attempt"));
   };
-  const again = may("undo") && !model.erased && setbacks.some((it) => it.undo && !it.in_doubt);
+  const failed = setbacks.filter((it) => it.undo && !it.in_doubt).map(({ key }) => key);
+  const again = may("undo") && !model.erased && failed.length > 0;
   const said = h(
     "div",
     h("div", { role: "alert" }, h("h2", setbackHeadline(model.outstanding))),
     h("ul", setbacks.slice(0, NAMED).map(line)),
     setbacks.length > NAMED && muted(`And ${number(setbacks.length - NAMED)} more.`),
-    again && button("Try the undo again…", () => undo(page, model), { off: page.whyDisabled }),
+    again && button("Try the undo again…", () => undo(page, model, failed), { off: page.whyDisabled }),
   );
   const outcome = h("div.outcome.bad", icon("alert"), said);
   return h("section.card.setbacks", { "aria-label": "What went wrong" }, outcome);

@@ -337,7 +337,8 @@ class _Attempt:
                 self._call.effect._function, operation, self._call.bound, self._check_before_call
             )
         except (_Withdrawn, NotCommitted) as error:
-            return _Outcome(Absent(), error)
+            # No caller sees the error of an undo or a clean-up, so the ledger has to keep it.
+            return _Outcome(Absent(str(error) if authority.mandate.cleanup else ""), error)
         except Failed as error:
             return _Outcome(Unknown(str(error)), error)
         except BaseException as error:

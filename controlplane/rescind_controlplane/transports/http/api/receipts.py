@@ -31,6 +31,7 @@ class UndoBody(Body, frozen=True, kw_only=True):
     effect: str | None = None
     reason: str = ""
     dry_run: bool = False
+    as_of: int | None = None
 
 
 @section("GET /intents/{intent}/receipt", GetReceipt)
