@@ -11,6 +11,7 @@ SCOPES = ("", "trip", "trip/hotel", "gifts")
 PAYMENTS = ("commits", "stays in flight", "loses its reply", "is declined", "needs approval")
 UNDOS = ("works", "is refused", "loses its reply")
 CHANGES = ("amend", "pause", "cancel", "lift", "pause group", "pause tenant", "stop group", "stop tenant")
+HELD = "wire"
 
 
 class Shop:
@@ -59,6 +60,8 @@ class History:
     async def end(self):
         await self.land()
         with suppress(rescind.Conflict):
+            await self.world.owner.release(effect=HELD)
+        with suppress(rescind.Conflict):
             await self.world.owner.resume_group(rescind.WHOLE_TENANT)
 
     async def take(self, step, *details):
@@ -106,6 +109,9 @@ class History:
             if op.state == "ambiguous":
                 await self.world.owner.resolve(self.id, op.key, "committed", reason="the bank has it")
 
+    async def hold(self):
+        await self.rng.choice(self.people).hold(effect=HELD)
+
     async def change(self, how, scope):
         person, now = self.rng.choice(self.people), await self.world.owner.get(self.id)
         many = rescind.WHOLE_TENANT if how.endswith("tenant") else self.group
@@ -140,6 +146,6 @@ def rounds(rng, number):
     first = pay("commits", UNDOS[number % len(UNDOS)])
     return [
         [first, pay(PAYMENTS[number % len(PAYMENTS)]), change(CHANGES[number % len(CHANGES)])],
-        shuffled(change("lift"), change(), pay(), ("undo",)),
+        shuffled(change("lift"), change(), pay(), ("undo",), *[("hold",)] * (number % 2 == 0)),
         shuffled(change("lift"), change(), pay(), rng.choice([("land",), ("resolve",), ("undo",)])),
     ]

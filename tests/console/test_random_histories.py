@@ -33,6 +33,7 @@ READ_PAGE = """() => {
         green: all("main .good").length > 0,
         writes: words("[aria-label='Writes so far'] tbody tr"),
         steps: words("[aria-label=Steps] li"),
+        cards: words("article:not(.closed)"),
         approvals: words("article button:not([aria-disabled])").filter((it) => it === "Approve").length,
     };
 }"""
@@ -61,6 +62,8 @@ class Truth(NamedTuple):
     approvals: int
     # The keys of the payments that the bank took.
     paid: set[str]
+    # The holds on effects.
+    held: list[rescind.GroupFence]
 
     @classmethod
     async def of(cls, owner, bank, id):
@@ -70,6 +73,7 @@ class Truth(NamedTuple):
             (await owner.undo(id, dry_run=True)).operations,
             len((await owner.inbox(id)).items),
             {f"pay-{cents}" for cents in bank.paid(id) if cents > 0},
+            [fence for fence in await owner.holds() if fence.selector.kind == "effect"],
         )
 
     def stopped_by_latest(self):
@@ -104,6 +108,11 @@ def about_holds(page, truth):
         yield "the latest stop is still in force"
     if page["approvals"] != truth.approvals:
         yield f"{truth.approvals} approvals are open"
+    for fence in truth.held:
+        said = f"The effect {fence.selector.name} is held by {fence.pause.actor} "
+        going = not any(hold.kind == "cancelled" and not hold.scope for hold in intent.holds)
+        if not all(said in words for words in [*page["cards"], *[page["notices"]] * going]):
+            yield said
 
 
 def about_receipt(page, truth):
@@ -158,12 +167,20 @@ def about_payments(page, truth):
 
 
 def about_group(page, truth, stopper):
-    """The group has one member, and has just been stopped, by itself or with the tenant."""
+    """The group has one member, and has been stopped, by itself or with the tenant."""
     for hold in (hold for hold in truth.intent.holds if hold.kind == "paused" and hold.group is not None):
         if f"{hold.group or 'tenant'} is paused by {hold.actor} " not in page["notices"]:
             yield f"it was {hold.describe()}"
-    if f"was stopped by {stopper} " not in page["notices"] or "Active" in page["heading"]:
+    if f"was stopped by {stopper} " not in page["notices"] or not re.search(
+        "Stopped|have ended", page["heading"]
+    ):
         yield f"{stopper} stopped it"
+    if "may have gone on" in page["receipt"]:
+        yield "nothing has gone on since"
+    # One whose outcome is not known is listed as a doubt, and may be here too.
+    undos = {op.state for op in truth.operations if op.undoes}
+    if "ambiguous" not in undos and ("not_committed" in undos) != ("Undo failed" in page["leading"]):
+        yield f"the undos are {undos}"
     landed = sum(op.state in LANDED and not op.undoes for op in truth.operations)
     if figure(r"(\d+) operations? took effect", page["headline"]) != landed:
         yield f"{landed} operations took effect"
@@ -206,6 +223,10 @@ async def test_the_pages_claim_what_the_ledger_and_the_bank_say(world, tabs, ban
                     await tabs.go(page, at(history.id))
                 await agree(page, history, bank, about_holds, about_receipt, about_doubt, about_payments)
             await last.cancel_group(rng.choice([history.group, rescind.WHOLE_TENANT]))
+            if number % 2:
+                # The receipt is then of the pause, and the stop stands all the same.
+                await last.pause_group(rescind.WHOLE_TENANT)
+                await last.resume_group(rescind.WHOLE_TENANT)
             await tabs.go(page, at(history.group, "groups"))
             await agree(page, history, bank, partial(about_group, stopper="wes"))
         finally:

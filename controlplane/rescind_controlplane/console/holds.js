@@ -16,6 +16,12 @@ export function pausedNotice({ selector, paused, pause }) {
   return notice("warn", h("strong", subject, " is paused"), attribution(pause), ". ", meaning);
 }
 
+/** A notice for the hold on an effect or a label. `more` says what that means for the page. @param {Json} fence */
+export function heldNotice({ selector: { kind, name }, pause }, ...more) {
+  const subject = h("strong", `The ${kind} `, text(name), " is held");
+  return notice("warn", subject, attribution(pause), ". ", more);
+}
+
 /**
  * A notice for the latest cancel of a group or the tenant. `more` says what that means for the page.
  * @param {Json} fence

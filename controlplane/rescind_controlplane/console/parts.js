@@ -1,6 +1,7 @@
 // The pieces that views are made of.
 
 import { parameter } from "./address.js";
+import { hasStatus } from "./api.js";
 import { h, text } from "./dom.js";
 import { moment, sentence } from "./format.js";
 import { icon } from "./icons.js";
@@ -145,6 +146,21 @@ export class Pager {
 
   reset() {
     this.#cursors.write([], false);
+  }
+
+  /**
+   * Call `load` with the cursor. If the address has one that is refused, go back to the first page.
+   * @template T @param {(cursor: Json[string]) => Promise<T>} load @returns {Promise<T>}
+   */
+  async read(load) {
+    const { cursor } = this;
+    try {
+      return await load(cursor);
+    } catch (error) {
+      if (!cursor || !hasStatus(error, 400, 422)) throw error;
+      if (cursor === this.cursor) this.reset();
+      return this.read(load);
+    }
   }
 
   /** While a page is `loading`, the buttons stay, and so keep the focus. */

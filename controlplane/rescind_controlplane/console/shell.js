@@ -30,8 +30,9 @@ export function shell(page, section) {
     const lists = await Promise.all([
       page.get("/inbox", { limit: COUNTED }),
       page.get("/operations", { needs_person: true, limit: COUNTED }),
+      page.get("/intents", { need: "failed_undo", limit: COUNTED }),
     ]);
-    const total = lists[0].items.length + lists[1].items.length;
+    const total = lists.flatMap((list) => list.items).length;
     waiting = total ? `${total}${lists.some((list) => list.cursor) ? "+" : ""}` : "";
   }, 3000);
 

@@ -248,10 +248,11 @@ async def _in_context(store: Store, keys: IntentKeys, id: str) -> model.InboxReq
         intents.state(keys, item.scope, holds=False),
         intents.numbered(keys, item.version),
         _operation(keys, item),
+        groups.copies(keys.partition, keys.tenant, rules.holdable(item)),
     )
-    state, (head, version), operation = await current_state.read(store, keys, query)
+    state, (head, version), operation, held = await current_state.read(store, keys, query)
     item = rules.as_it_stands(item, records.InboxSnapshot(head, state.fences, state.policy), store.now())
-    return rules.with_context(keys, rules.with_operation(item, operation), state, version)
+    return rules.with_context(keys, rules.with_operation(item, operation), state, version, held)
 
 
 def _operation(keys: IntentKeys, item: model.InboxRequest) -> Query[Stored[ledger.Record] | None]:

@@ -10,6 +10,7 @@ from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.differences import Guidance, PartChange
+from rescind_fence.model.groups import GroupFence
 from rescind_fence.model.intents import Level, Relation, Remainder, Revocation, StopKind
 from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.model.patches import Patch
@@ -60,6 +61,8 @@ class InboxContext(Struct, frozen=True, omit_defaults=True):
     last_revocation: Revocation | None = None
     observe_only: bool = False
     erased_at: datetime | None = None
+    # For an approval: the holds on its effect. It is not admitted until they are released.
+    effect_holds: tuple[GroupFence, ...] = ()
 
 
 class _InboxItem(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
@@ -108,6 +111,8 @@ class Approval(_InboxItem, frozen=True, kw_only=True):
     used: bool = False
     # Who had approved it, if a rejection has taken that back.
     approved_by: str | None = None
+    # Its effect's, since a hold on one of those applies to it too.
+    former_names: tuple[str, ...] = ()
     # What was admitted under this approval, as the ledger has it now. It is never stored.
     operation: OperationEntry | None = None
 

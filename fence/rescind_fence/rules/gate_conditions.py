@@ -318,6 +318,7 @@ class Clearance:
             hold=self._hold(),
             aftermath=self._is_cleanup,
             target_state=state,
+            former_names=request.effect.former_names,
         )
 
     def _observation(self) -> Txn:

@@ -1,5 +1,6 @@
 """Whether an inbox request is still valid, and what raising or deciding one writes."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from rescind_fence.errors import Invalid
 from rescind_fence.model import differences
 from rescind_fence.model import inbox as model
 from rescind_fence.model.differences import Guidance
+from rescind_fence.model.groups import GroupFence, Kind, Selector
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import SUSPENSIONS, Relation, Remainder, StopKind, Version
 from rescind_fence.model.operations import State
@@ -49,7 +51,15 @@ def with_operation(item: M, stored: Stored[ledger.Record] | None) -> M:
     return replace(item, operation=ledger.entry(item.key, ledger.deciding(own)))
 
 
-def with_context(keys: IntentKeys, item: M, state: intents.State, version: Version) -> M:
+def holdable(item: model.InboxRequest) -> list[str]:
+    """The keys of the holds that would keep an approved operation out."""
+    names = (item.effect, *item.former_names) if isinstance(item, model.Approval) else ()
+    return [Selector(Kind.EFFECT, name).key for name in names]
+
+
+def with_context(
+    keys: IntentKeys, item: M, state: intents.State, version: Version, held: Sequence[GroupFence | None]
+) -> M:
     """`state` is as seen from the request's scope, and `version` is the request's own."""
     assert state.head is not None
     latest, erased_at = state.head.current, intents.view(keys, state.head, [], version).erased_at
@@ -74,6 +84,7 @@ def with_context(keys: IntentKeys, item: M, state: intents.State, version: Versi
         last_revocation=state.head.last_revocation,
         observe_only=version.observe_only,
         erased_at=erased_at,
+        effect_holds=tuple(fence for fence in held if fence and fence.paused),
     )
     return replace(item, context=context)
 

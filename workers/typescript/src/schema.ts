@@ -2605,6 +2605,8 @@ export interface components {
             used?: boolean;
             /** @default null */
             approved_by?: string | null;
+            /** @default [] */
+            former_names?: string[];
             /** @default null */
             operation?: components["schemas"]["OperationEntry"] | null;
         };
@@ -2635,7 +2637,40 @@ export interface components {
             observe_only?: boolean;
             /** @default null */
             erased_at?: string | null;
+            /** @default [] */
+            effect_holds?: components["schemas"]["GroupFence"][];
         };
+        /**
+         * GroupFence
+         * @description The cancel and pause state of a group or the tenant, or the hold on an effect or a label.
+         */
+        GroupFence: {
+            selector: components["schemas"]["Selector"];
+            /** @default 0 */
+            generation?: number;
+            /** @default null */
+            cancel?: components["schemas"]["Revocation"] | null;
+            /** @default null */
+            pause?: components["schemas"]["Revocation"] | null;
+            /** @default false */
+            paused?: boolean;
+            /** @default false */
+            unjournalled?: boolean;
+        };
+        /**
+         * Selector
+         * @description What a fence above the intent applies to.
+         */
+        Selector: {
+            kind: components["schemas"]["Kind"];
+            /** @default  */
+            name?: string;
+        };
+        /**
+         * Kind
+         * @enum {unknown}
+         */
+        Kind: "effect" | "group" | "label" | "tenant";
         /**
          * Question
          * @description What a run asked a person with `run.ask`. A cancel or a new version makes it void.
@@ -2965,6 +3000,8 @@ export interface components {
             reason?: string;
             /** @default false */
             dry_run?: boolean;
+            /** @default null */
+            as_of?: number | null;
         };
         /**
          * UndoReport
@@ -2975,6 +3012,8 @@ export interface components {
             summary: string;
             finished: boolean;
             operations: components["schemas"]["UndoEntry"][];
+            /** @default 0 */
+            as_of?: number;
         };
         /** UndoEntry */
         UndoEntry: {
@@ -3054,20 +3093,6 @@ export interface components {
             /** @default  */
             cursor?: string;
         };
-        /**
-         * Selector
-         * @description What a fence above the intent applies to.
-         */
-        Selector: {
-            kind: components["schemas"]["Kind"];
-            /** @default  */
-            name?: string;
-        };
-        /**
-         * Kind
-         * @enum {unknown}
-         */
-        Kind: "effect" | "group" | "label" | "tenant";
         /** GroupEvent */
         GroupEvent: {
             action: string;
@@ -3436,23 +3461,6 @@ export interface components {
             cursor?: string | null;
             /** @default [] */
             damaged?: string[];
-        };
-        /**
-         * GroupFence
-         * @description The cancel and pause state of a group or the tenant, or the hold on an effect or a label.
-         */
-        GroupFence: {
-            selector: components["schemas"]["Selector"];
-            /** @default 0 */
-            generation?: number;
-            /** @default null */
-            cancel?: components["schemas"]["Revocation"] | null;
-            /** @default null */
-            pause?: components["schemas"]["Revocation"] | null;
-            /** @default false */
-            paused?: boolean;
-            /** @default false */
-            unjournalled?: boolean;
         };
         /**
          * Page[GroupEntry]

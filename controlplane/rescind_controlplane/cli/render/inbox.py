@@ -86,6 +86,7 @@ def _context(shown: InboxRequest) -> list[tuple[str, object]]:
         ("objective", context.objective),
         *(("since amended", f"{_old_and_new(change)}, {since}") for change in context.amended),
         *(("work is", pause.describe()) for pause in context.pauses),
+        *(("held", f"{it.selector} was {it.pause.describe()}") for it in context.effect_holds if it.pause),
     ]
 
 

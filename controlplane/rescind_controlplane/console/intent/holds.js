@@ -1,9 +1,10 @@
-// The stops and pauses that are in force over an intent: its own, its groups' and its tenant's.
+// The stops and pauses that are in force over an intent: its own, its groups' and its tenant's, and holds.
 
 import { path } from "../api.js";
 import { reopen, resume } from "../dialogs/resume.js";
 import { h, text } from "../dom.js";
 import { moment, spaced } from "../format.js";
+import { heldNotice } from "../holds.js";
 import { icon } from "../icons.js";
 import { fenceName, holdName, SUSPENSIONS } from "../labels.js";
 import { attribution, button, notice } from "../parts.js";
@@ -12,6 +13,7 @@ import { may } from "../session.js";
 import { inScope, overlap, sameStop } from "./scopes.js";
 
 const HOLDS = 10;
+const HELD = 3;
 
 export const ends = (hold) => !SUSPENSIONS.includes(hold.kind);
 
@@ -36,6 +38,18 @@ export function holds(page, model) {
     idle && notice("plain", "Idle since ", moment(idle.at), wakes),
     shown.slice(0, HOLDS).map(line),
     rest > 0 && h("p.muted", `And ${rest} more, marked in the scope tree.`),
+    held(model),
+  ];
+}
+
+/** Nobody knows what the work will call next, so each is shown for as long as it can call anything. */
+function held({ held: fences, loaded, outstanding }) {
+  const ended = loaded.holds.some((hold) => ends(hold) && !hold.scope && !hold.idle);
+  if (loaded.observe_only || (ended && !outstanding.pending_undos)) return null;
+  const meaning = { effect: "No intent can perform it", label: "No worker that has it can act" };
+  return [
+    fences.slice(0, HELD).map((it) => heldNotice(it, meaning[it.selector.kind], " until that is released.")),
+    fences.length > HELD && h("p", h("a", { href: links.groups }, "More holds")),
   ];
 }
 

@@ -20,6 +20,8 @@ export class IntentModel {
   /** @type {Json | null} */
   progress = null;
   tasks = [];
+  /** @type {Json[]} The tenant's holds on effects and labels. */
+  held = [];
   conversation = false;
   /** @type {string | null} The intent that has this conversation now, if this one has been archived. */
   successor = null;
@@ -44,6 +46,11 @@ export class IntentModel {
       await this.requests.take(listed.items);
       this.moreRequests = Boolean(listed.cursor) || this.requests.overflowing;
     });
+    // No event of this intent tells of these. They are listed before any paused group.
+    page.watch(async () => {
+      const { items } = await page.get("/holds");
+      this.held = items.filter(({ selector }) => ["effect", "label"].includes(selector.kind));
+    }, EVERY);
   }
 
   /** The intent, for code that only runs after it has been read. */

@@ -3,7 +3,7 @@
 import { getAll } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { OPERATIONS, REMEDIES, REQUEST_KINDS } from "../labels.js";
+import { OPERATIONS, REQUEST_KINDS } from "../labels.js";
 import {
   badge,
   card,
@@ -19,6 +19,7 @@ import {
   table,
 } from "../parts.js";
 import { links } from "../router.js";
+import { undoRow } from "./failed-undos.js";
 import { HELD, holdName } from "./groups.js";
 
 const SHOWN = 4;
@@ -32,10 +33,10 @@ export function attention(page) {
   const some = (where, query) => getAll(where, { limit: SHOWN, ...query }, { signal: page.signal });
   const refresh = page.watch(async () => {
     lists = await Promise.all([
-      some("/intents", { need: "failed_undo", cursor: undoPager.cursor }),
+      undoPager.read((cursor) => some("/intents", { need: "failed_undo", cursor })),
       some("/operations", { needs_person: true }),
       some("/inbox"),
-      some("/intents", { need: "blocked", cursor: blockedPager.cursor }),
+      blockedPager.read((cursor) => some("/intents", { need: "blocked", cursor })),
       page.get("/holds"),
     ]);
   }, 2000);
@@ -74,12 +75,6 @@ const line = (href, ...words) => h("a.clamp.plain-link", { href }, words);
 
 const inInbox = (intent, kind, id) =>
   `${links.inbox}?intent=${encodeURIComponent(intent)}&${kind}=${encodeURIComponent(id)}`;
-
-function undoRow({ id, needs_person: [{ about, key, since }, ...others] }) {
-  const also = others.length > 0 && ", and others";
-  const what = line(links.intent(id), text(about, "who"), " ", code(key), " has not been undone", also);
-  return row(`undo ${id}`, badge(REMEDIES, "failed"), what, intentLink(id), since && ago(since));
-}
 
 function operationRow({ intent, key, effect, state, admitted_at }) {
   const named = [text(effect, "who"), " ", code(key)];

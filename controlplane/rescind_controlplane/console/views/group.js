@@ -22,6 +22,7 @@ import {
 } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
+import { failedUndos } from "./failed-undos.js";
 import { coversAny, GroupReceipt } from "./group-receipt.js";
 import { HELD, STOPPED } from "./groups.js";
 
@@ -34,6 +35,15 @@ const lastStop = (fence) =>
 function latestStop({ fence, tenant }) {
   const [own, above] = [fence, tenant].map(lastStop);
   return above && !(own && new Date(own.at) >= new Date(above.at)) ? above : own;
+}
+
+const endedEarlier = ({ already_ended, ended_earlier }) => already_ended + ended_earlier;
+
+/** How many members a receipt's stop ended, or found ended, that have not been reopened. */
+function stillEnded(receipt) {
+  const { cause, outcomes, already_ended, reopened_since } = receipt;
+  const covered = Object.values(outcomes).reduce((sum, n) => sum + n, already_ended);
+  return (cause.kind === "paused" ? endedEarlier(receipt) : covered) - reopened_since;
 }
 
 /** @param {Page} page */
@@ -66,6 +76,7 @@ export function group(page, { name }) {
   // The reconciler's progress with the tenant's stop is not known by group.
   const reached = () => !own() || status?.reached >= status?.intents;
   const receipt = new GroupReceipt(page, { where, name, stop, reached });
+  const undos = failedUndos(page, name);
 
   /** If not, a stop was probably meant for another group, and must not look as if it had worked. */
   const populated = () => whole || status.intents > 0 || receipt.current?.archived > 0;
@@ -103,10 +114,21 @@ export function group(page, { name }) {
   /** The receipt, if it is of this fence's cancel. */
   const receiptOf = (fence) => (fence?.cancel && stop() === fence.cancel ? receipt.current : undefined);
 
+  /** Whether the tenant's cancel may have covered an intent here. A later stop finds those already ended. */
+  function withTenant() {
+    const { current } = receipt;
+    return current && (receiptOf(status.tenant) ? coversAny(current) : endedEarlier(current) > 0);
+  }
+
+  /** No intent here has been able to work since the stop that the receipt is of. */
+  function allEnded() {
+    const { current } = receipt;
+    return current && !current.observed && stillEnded(current) >= status.intents;
+  }
+
   function stopped(fence) {
     const counted = receiptOf(fence);
-    if (fence === status.tenant && (receipt.current === null || (counted && !coversAny(counted))))
-      return null;
+    if (fence === status.tenant && receipt.current !== undefined && !withTenant()) return null;
     const later = Object.entries({ created: counted?.created_since, reopened: counted?.reopened_since })
       .filter(([, n]) => n)
       .map(([how, n]) => `${count(n, "intent")} ${how}`);
@@ -119,8 +141,7 @@ export function group(page, { name }) {
 
   function badges() {
     const { fence, tenant } = status;
-    const withTenant = receiptOf(tenant);
-    const stopped = fence.cancel ? "own" : withTenant && coversAny(withTenant) && "tenant";
+    const stopped = allEnded() && (fence.cancel ? "own" : receiptOf(tenant) ? "tenant" : "ended");
     return [
       stopped && populated() && badge(STOPPED, stopped),
       [fence, tenant].map((each) => each?.paused && badge(HELD, each.selector.kind)),
@@ -161,7 +182,12 @@ export function group(page, { name }) {
     ];
     if (stop().kind !== "paused" || (own() ? fence : tenant).paused) return source;
     const other = fence.paused ? "this group" : tenant?.paused && "the whole tenant";
-    const since = other ? `, but ${other} is still paused.` : ". Work may have gone on since.";
+    const ended = receipt.current && stillEnded(receipt.current);
+    const except = ended ? `, but not in the ${count(ended, "intent")} that had already ended` : "";
+    const work = allEnded()
+      ? "Every intent here had already ended, and none has been reopened"
+      : `Work may have gone on since${except}`;
+    const since = other ? `, but ${other} is still paused.` : `. ${work}.`;
     return [source, "This pause has been lifted", since];
   }
 
@@ -174,6 +200,7 @@ export function group(page, { name }) {
       ? "It has never been stopped or paused."
       : "The group itself has never been stopped or paused.";
     return [
+      undos(),
       unmatched(),
       fences.map(pausedNotice),
       populated() && fences.map(stopped),

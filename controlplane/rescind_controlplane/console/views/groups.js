@@ -31,6 +31,9 @@ const RECHECK = 10_000;
 export const STOPPED = {
   own: ["Stopped", "plain", "stop"],
   tenant: ["Stopped with the tenant", "plain", "stop"],
+  ended: ["All have ended", "plain", "stop"],
+  // The list does not read the members, which may have been reopened or created since.
+  last: ["Last stopped", "plain", "clock"],
 };
 
 export const HELD = {
@@ -151,7 +154,10 @@ function listing(page) {
   return (tenant) => {
     const line = ({ name, intents, fence }) => {
       const states = [
-        fence.cancel && h("div", badge(STOPPED, "own"), muted(who(fence.cancel))),
+        fence.cancel && h("div", badge(STOPPED, "last"), muted(who(fence.cancel))),
+        !fence.cancel &&
+          tenant?.cancel &&
+          h("div", muted("No stop of its own. Open it for its part in the tenant's.")),
         [fence, tenant].map(
           (it) => it?.paused && h("div", badge(HELD, it.selector.kind), muted(who(it.pause))),
         ),

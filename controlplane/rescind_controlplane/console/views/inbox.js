@@ -8,6 +8,7 @@ import { links } from "../router.js";
 import { session } from "../session.js";
 import { identity } from "../shell.js";
 import { doubtCards } from "./doubt.js";
+import { failedUndos } from "./failed-undos.js";
 import { requestCard } from "./request.js";
 
 const PAGE = 20;
@@ -28,6 +29,7 @@ export function inbox(page, { query }) {
     queue(page, doubts, "Operations in doubt", "/operations", { needs_person: true }),
     queue(page, requests, "Requests", "/inbox", {}),
   ];
+  const undos = failedUndos(page);
   const clear = () => {
     for (const { list } of queues) list.clearClosed();
   };
@@ -41,7 +43,7 @@ export function inbox(page, { query }) {
     const sections = [...queues.map((it) => section(it.title, first(it))), section("New", later)];
     const paged = queues.some(({ pager }) => pager.cursor);
     const nothing = empty(paged ? "Nothing is waiting on this page." : "Nothing is waiting for a decision.");
-    const about = "Approvals, questions, proposals, and operations whose outcome nobody knows.";
+    const about = "Approvals, questions, proposals, operations whose outcome nobody knows, and failed undos.";
     const off = all.every(({ entry }) => entry.open);
     // One listing may be failing while the other has something to show.
     const ready = loaded || page.stale;
@@ -52,6 +54,7 @@ export function inbox(page, { query }) {
       queues.some(({ list }) => list.overflowing) &&
         empty("More are waiting. Clear the closed ones to make room."),
       queues.map((it) => it.paging()),
+      undos(),
     ];
   };
 }
@@ -140,12 +143,14 @@ function linked(page, { list, card }, noun, name) {
 
   if (!missing) page.watch(load, EVERY);
   return () => [
-    heading("Inbox", null, h("a.button", { href: links.inbox }, "See the whole inbox")),
+    heading("Inbox"),
     h(
       "section.queue",
       h("h2.unshown", `The ${noun} in the link`),
       missing ? notFound(noun, missing) : entry ? card(entry) : loading(),
     ),
+    // After the card, so that a phone shows the card's buttons at once.
+    h("p", h("a.button", { href: links.inbox }, "See the whole inbox")),
   ];
 }
 

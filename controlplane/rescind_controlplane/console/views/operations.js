@@ -4,8 +4,9 @@ import { keepFilter, readFilters } from "../address.js";
 import { get, hasStatus } from "../api.js";
 import { h, text } from "../dom.js";
 import { clock, count, moment, number } from "../format.js";
+import { misspelt } from "../holds.js";
 import { icon } from "../icons.js";
-import { OPERATIONS, stateOf } from "../labels.js";
+import { OPERATIONS, REMEDIES, stateOf } from "../labels.js";
 import { sleep } from "../page.js";
 import {
   badge,
@@ -26,6 +27,8 @@ import {
   table,
   value,
 } from "../parts.js";
+import { links } from "../router.js";
+import { failedUndos } from "./failed-undos.js";
 
 const ROWS = 50;
 const TYPING = 300;
@@ -43,6 +46,7 @@ export function operations(page, _address) {
   page.title = "Operations";
   const filters = readFilters("value", "argument", "group", "effect", "state", "since", "until");
   const pager = new Pager(() => search(0), "page");
+  const undos = failedUndos(page);
   let searching = new AbortController();
   /** @type {Json} */
   let found;
@@ -66,6 +70,8 @@ export function operations(page, _address) {
       };
       try {
         Object.assign(mine, await follow(asked(filters), pager.cursor, signal, onPage), { at: Date.now() });
+        if (mine.members === 0)
+          mine.spelling ??= await get("/name-check", { group: filters.group }, { signal });
       } catch (error) {
         if (!hasStatus(error, 400, 422)) throw error;
         mine.refusal = error.message;
@@ -110,7 +116,8 @@ export function operations(page, _address) {
 
   function results() {
     const { items, at, cursor, refusal, searched } = found;
-    if (refusal) return h("div.body", notice("bad", text(refusal)));
+    if (refusal)
+      return [h("div.body", notice("bad", text(refusal))), pager.cursor && h("footer", pager.view(null))];
     const gaps = gapsIn(found);
     const matched = items.some((op) => op.matches.length);
     const columns = ["Operation", "State", ...(matched ? ["Matched"] : []), "Intent", "Admitted"];
@@ -132,6 +139,8 @@ export function operations(page, _address) {
   }
 
   function nothing(gaps) {
+    const withGroup = (group) => `${links.operations}?${new URLSearchParams({ ...filters, group })}`;
+    if (found.members === 0 && found.spelling?.warning) return misspelt(found.spelling, withGroup);
     if (found.members === 0) return ["No intent is in the group ", h("q", text(filters.group)), "."];
     const where = gaps.length || found.damaged.length ? " among those that could be searched" : "";
     return `No ${pager.cursor ? "more operations match" : "operation matches"}${where}.`;
@@ -141,6 +150,7 @@ export function operations(page, _address) {
   return () => [
     heading("Operations", "What was done, across all intents. A value has to match a whole argument."),
     card("Results", controls(), results()),
+    undos(),
   ];
 }
 
@@ -188,7 +198,11 @@ function operationRow(op) {
   return row(
     `${intent}\n${key}`,
     [h("div", text(effect, "who"), " on ", text(target)), h("span.clamp", code(key))],
-    [badge(OPERATIONS, stateOf(op)), op.needs_person && h("div", h("a", { href: inbox }, "Needs a person"))],
+    [
+      badge(OPERATIONS, stateOf(op)),
+      op.undoes && op.state === "not_committed" && [" ", badge(REMEDIES, "failed")],
+      op.needs_person && h("div", h("a", { href: inbox }, "Needs a person")),
+    ],
     ...(matches.length ? [matched] : []),
     intentLink(intent),
     moment(op.admitted_at),

@@ -2,8 +2,12 @@
 
 import { h, text } from "../dom.js";
 import { count, moment, sentence } from "../format.js";
+import { heldNotice } from "../holds.js";
 import { MODES } from "../labels.js";
 import { attribution, badge, code, intentLink, muted, notice, scoped, value } from "../parts.js";
+
+const OBSERVED = "That does not stop observe-only work.";
+const HELD = "If this is approved, it does not run during the hold, and can run as soon as that is released.";
 
 /** The line that says which intent a card is about. */
 export const about = (id, ...more) => h("div.context", intentLink(id), more);
@@ -41,6 +45,7 @@ export function surroundings(request, linked) {
     erasedNotice(context?.erased_at),
     context && !context.erased_at && amendment(request, live),
     live && context?.pauses?.map((hold) => pause(hold, context)),
+    live && context?.effect_holds?.map((fence) => heldNotice(fence, context.observe_only ? OBSERVED : HELD)),
   ];
 }
 
@@ -61,7 +66,7 @@ function pause(hold, { observe_only }) {
   const own = ["The work", scoped(scope)];
   const subject = group === null ? own : group ? ["The group ", text(group)] : "The whole tenant";
   const lasts = observe_only
-    ? ". That does not stop observe-only work."
-    : ". Whatever is decided here, the work does not go on until that is lifted.";
-  return notice("warn", h("strong", subject, ` is ${kind}`), attribution(hold), lasts);
+    ? OBSERVED
+    : "Whatever is decided here, the work does not go on until that is lifted.";
+  return notice("warn", h("strong", subject, ` is ${kind}`), attribution(hold), ". ", lasts);
 }

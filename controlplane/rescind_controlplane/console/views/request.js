@@ -47,6 +47,9 @@ const purpose = ({ context }) => ["Objective", context && objective(context.obje
 function approval(request) {
   const { effect, target, key, level, arguments: given, text: why, lasts, hold, context, state } = request;
   const holding = state === "open" && hold !== null;
+  const rejected = context?.observe_only
+    ? "The stop is recorded, but observe-only work goes on."
+    : ["All work", scoped(hold) ?? " of this intent", " is stopped."];
   return [
     h("h3", "Allow ", text(effect), " on ", text(target), "?"),
     facts([
@@ -54,7 +57,7 @@ function approval(request) {
       ["Why it asks", text(why)],
       ["Arguments", context?.erased_at ? "[erased]" : json(given)],
       ["Covers", [code(key), `, ${level}, for up to ${duration(lasts * 1000)}`]],
-      ["If rejected", holding && ["All work", scoped(hold) ?? " of this intent", " is stopped."]],
+      ["If rejected", holding && rejected],
     ]),
   ];
 }
