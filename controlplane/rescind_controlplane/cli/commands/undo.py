@@ -32,12 +32,15 @@ def undo(
     reason: Reason = "",
     wait: Wait = 30,
     dry_run: DryRun = False,
+    as_of: Annotated[
+        int | None, typer.Option(help="From --dry-run --json; leaves alone what was admitted after that.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Reverse or offset what an intent did, latest first. Safe to repeat."""
     with connect() as client:
         report = client.undo(
-            id, scope=scope, keys=key, effect=effect, reason=reason, wait=wait, dry_run=dry_run
+            id, scope=scope, keys=key, effect=effect, reason=reason, wait=wait, dry_run=dry_run, as_of=as_of
         )
     show(report, steering.undo, as_json=as_json)
     raise typer.Exit(_exit(report))
