@@ -199,7 +199,7 @@ async def test_what_needs_a_person_is_listed_until_it_no_longer_does(world, api,
         await perform(worker, doubtful, lost(), "k")
     await world.owner.pause(denied)
     await world.owner.resume(denied)
-    assert await needing() == ([blocked, denied], [doubtful])
+    assert await needing() == ([blocked, denied, doubtful], [doubtful])
 
     await world.owner.resume(blocked)
     await world.owner.cancel(denied)

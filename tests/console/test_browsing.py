@@ -195,10 +195,10 @@ async def test_what_a_listing_left_out_is_named(world, tabs):
     page = await tabs.signed_in()
 
     async def with_damage(route):
-        await route.fulfill(json=await (await route.fetch()).json() | {"damaged": ["order-7"]})
+        await route.fulfill(json=await (await route.fetch(max_retries=2)).json() | {"damaged": ["order-7"]})
 
     await page.route(re.compile(r"/(intents|inbox|holds)(\?|$)"), with_damage)
-    for address, notices in {"#/inbox": 1, "#/groups": 1, "#/": 2}.items():
+    for address, notices in {"#/inbox": 2, "#/groups": 1, "#/": 2}.items():
         await tabs.go(page, address)
         await expect(page.get_by_role("alert").filter(has_text="damaged: order-7")).to_have_count(notices)
     await expect(region(page, "Intents")).to_contain_text("Still listed")

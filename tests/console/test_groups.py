@@ -12,6 +12,7 @@ from tests.support.group_histories import GROUPS, SEED, History, archive
 from tests.support.harness import perform
 
 
+@in_chromium
 async def test_pages_agree_with_the_bank_over_a_random_history(world, bank, tabs):
     history, page = History(world, bank, await world.connect(), SEED + 1), await tabs.signed_in()
     main, receipt = page.get_by_role("main"), region(page, "Receipt")

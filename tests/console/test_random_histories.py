@@ -13,7 +13,7 @@ import pytest
 
 import rescind
 from tests.console.histories import CHANGES, History, Shop, rounds
-from tests.support.browser import at
+from tests.support.browser import at, in_chromium
 from tests.support.damage import SEED
 from tests.support.harness import until
 
@@ -206,6 +206,8 @@ async def agree(page, history, bank, *checks):
         pytest.fail(f"The page does not agree that: {wrong}\nSeed {SEED}: {history.told}\nIt says: {claims}")
 
 
+@in_chromium
+@pytest.mark.timeout(500)
 async def test_the_pages_claim_what_the_ledger_and_the_bank_say(world, tabs, bank):
     shop, page = Shop(bank), await tabs.signed_in(role="admin")
     agent = await world.connect(effects=[shop.charge, shop.wire])

@@ -33,8 +33,8 @@ _FIND_BARRIERS = """async () => {
 _REPORT_VIOLATIONS = """
 addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)))
 """
-# For a test that alters requests, reads their bodies, saves a file or emulates a setting. Playwright cannot
-# do those reliably in an ordinary Firefox.
+# For a test that alters requests, reads their bodies, saves a file or emulates a setting, none of which
+# Playwright does reliably in an ordinary Firefox. Also for the seeded histories, which are slow.
 in_chromium = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -133,7 +133,8 @@ async def alter(page, pattern, change):
     async def altered(route):
         # A poll may be on its way when the page is closed.
         with suppress(Error):
-            answer = await route.fetch()
+            # The control plane may close an idle connection just as it is used again.
+            answer = await route.fetch(max_retries=2)
             await route.fulfill(response=answer, json=change(await answer.json()))
 
     await page.route(pattern, altered)
