@@ -9,9 +9,22 @@ import trustme
 
 import rescind
 from rescind_controlplane.webhooks import guard, posting
-from rescind_fence.records.webhooks import DISPATCHER
+from rescind_fence.records.webhooks import _QUEUES, DISPATCHER, TENANTS
 from tests.support.harness import until
 from tests.support.webhooks import ALLOW, Receiver, subscribe
+
+
+async def test_damaged_listings_stop_neither_the_replica_nor_later_messages(own, worlds, tmp_path):
+    own.db.set(TENANTS, "not a sorted set")
+    own.db.zadd(_QUEUES, {"junk": 1})
+    with (tmp_path / "log").open("ab") as log:
+        own.start_plane("--partitions", "1", *ALLOW, stderr=log)
+    await until(lambda: "webhooks have failed" in (tmp_path / "log").read_text())
+    own.db.delete(TENANTS)
+    world = await worlds(own)
+    receiver = await subscribe(world)
+    await world.owner.cancel(intent := await world.intent())
+    await receiver.message("receipt.settled", intent=intent)
 
 
 async def test_a_message_outlives_its_sender_and_a_lost_feed_is_owned_up_to(own, worlds, tmp_path):

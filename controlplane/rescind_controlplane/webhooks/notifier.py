@@ -1,8 +1,10 @@
 """The operator's options for webhooks, and the loops that a reconciling replica runs for them."""
 
 import asyncio
+import logging
 import re
 import socket
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from rescind_controlplane.webhooks import guard
@@ -10,6 +12,10 @@ from rescind_controlplane.webhooks.dispatcher import Dispatcher
 from rescind_controlplane.webhooks.sender import Sender
 from rescind_fence.errors import Invalid
 from rescind_fence.store.store import Store
+
+log = logging.getLogger("rescind.webhooks")
+
+_RESTART_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,17 @@ def vet_new_webhooks(store: Store, options: Options, served_at: str) -> None:
 
 async def notify(store: Store, options: Options, served_at: str) -> None:
     """Runs until cancelled. Any number of replicas may."""
-    queued = asyncio.Event()
+    queued, console = asyncio.Event(), options.console(served_at)
     async with asyncio.TaskGroup() as loops:
-        loops.create_task(Dispatcher(store, queued).run())
-        loops.create_task(Sender(store, options.allowed, options.console(served_at), queued).run())
+        loops.create_task(_restarting(lambda: Dispatcher(store, queued).run()))
+        loops.create_task(_restarting(lambda: Sender(store, options.allowed, console, queued).run()))
+
+
+async def _restarting(loop: Callable[[], Awaitable[None]]) -> None:
+    """A fault in notifications must not take down a replica, which also serves stops."""
+    while True:
+        try:
+            await loop()
+        except Exception:
+            log.exception("webhooks have failed, and will be started again")
+            await asyncio.sleep(_RESTART_SECONDS)

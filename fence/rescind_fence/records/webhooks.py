@@ -256,7 +256,13 @@ def queue_for(tenant: str, webhook: str, notice: Notice) -> Queue:
 
 
 def due_queues(limit: int) -> Query[list[Queue]]:
-    return one(Due(_QUEUES, BAND, limit), lambda rows: [Queue(*member.split("\0")) for member, _ in rows])
+    """A damaged entry is passed over, so that it holds up no other."""
+
+    def parse(rows: list[tuple[str, int]]) -> list[Queue]:
+        entries = (member.split("\0") for member, _ in rows)
+        return [Queue(*parts) for parts in entries if len(parts) == len(Queue._fields)]
+
+    return one(Due(_QUEUES, BAND, limit), parse)
 
 
 def message_id(webhook: str, notice: Notice) -> str:
