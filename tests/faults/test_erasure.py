@@ -18,6 +18,7 @@ from rescind_fence.records import erasure as records
 from rescind_fence.store.store import open_store
 from rescind_reconciler.jobs.retention import Retention, retire
 from tests.support import personal
+from tests.support.api import problem
 from tests.support.harness import perform, until
 from tests.support.nats_accounts import JwtNats
 from tests.support.personal import keys_with, pay, reads_with, unlock
@@ -210,6 +211,6 @@ async def test_an_account_with_no_room_for_the_list_erases_nothing(deploy, world
     own.start_plane(*SMALL)
     world = await worlds(own)
     await ended(world, "a", "Ana")
-    with pytest.raises(rescind.Unavailable, match="a third to erase"):
-        await (await world.connect("admin", timeout=1)).erase("a", reason="asked")
+    answer = await (await world.http("admin")).post("/intents/a/erase", json={"reason": "asked"})
+    assert "a third to erase" in problem(answer, 503, "unavailable")["detail"]
     assert (await world.owner.get("a")).objective == "Ana"

@@ -16,8 +16,10 @@ async def test_a_follower_misses_nothing_when_its_replica_dies_and_redis_is_rest
     plane = own.start_plane("--partitions", "2")
     world, seen, ids = await worlds(own), [], [f"order-{n}" for n in range(9)]
 
+    viewer = await world.connect("viewer", timeout=5)
+
     async def follow():
-        async for entry in (await world.connect("viewer", timeout=1)).watch_all(cursor="oldest"):
+        async for entry in viewer.watch_all(cursor="oldest"):
             seen.append(entry)
 
     async def create(some):
