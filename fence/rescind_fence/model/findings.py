@@ -23,6 +23,9 @@ class Absent(_Finding, frozen=True, omit_defaults=True):
 
     detail: str = ""
 
+    def __repr__(self) -> str:
+        return f"Absent(detail={self.detail!r})" if self.detail else "Absent()"
+
 
 class Pending(_Finding, frozen=True):
     """The finding that the target has started and not finished. `handle` comes back as `op.handle`."""
