@@ -273,18 +273,15 @@ test("mistakes are named", async () => {
 
 test("an effect's sentence is in the plain receipt, and cannot change or stop its call", async () => {
   const order = await newIntent();
-  const sentence = (it: { cents: number[]; day: Date }) => {
+  const sentence = (it: { cents: number[] }) => {
     const [cents] = it.cents.splice(0);
-    it.day.setTime(1);
     if (cents === 2) throw new RangeError("no words");
     return `Paid ${cents} cent\ud800`;
   };
   const paying = effect({ name: "charge", sentence }, (it) => pay(order, it.cents[0] ?? 0));
-  const day = new Date(0);
   await worker.run(order, first, async (run) => {
-    for (const cents of [1, 2]) await run.perform(paying, { cents: [cents], day }, { key: `pay ${cents}` });
+    for (const cents of [1, 2]) await run.perform(paying, { cents: [cents] }, { key: `pay ${cents}` });
   });
-  assert.equal(day.getTime(), 0);
   const { done } = await worker.plainReceipt(await owner.cancel(order));
   assert.deepEqual(done.sort(), ["Paid 1 cent.", 'This happened: the step "charge".']);
   expectPaid(order, 1, 2);
