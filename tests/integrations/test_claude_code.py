@@ -208,10 +208,9 @@ async def test_the_agent_sdk_is_fenced_in_process_and_a_cancel_ends_its_command(
     status, output, errors = await job.ended()
     assert (status, output, project.files()) == (0, b"refunded 500\ncancelled\n", []), errors
     await until(lambda: not alive([command]))
-    assert await ledger(world, intent, 4) == [
-        ("mcp__shop__refund", "committed"),
-        ("Write", "failed"),
-        ("Write", "not_committed"),
-        ("Bash", "unknown"),
-    ]
+    refund, denied, interrupted, command = await ledger(world, intent, 4)
+    assert (refund, denied) == (("mcp__shop__refund", "committed"), ("Write", "failed"))
+    assert command == ("Bash", "unknown")
+    # Proof that it never ran takes two hook events, and the host may drop one as it interrupts the turn.
+    assert interrupted in (("Write", "not_committed"), ("Write", "unknown"))
     assert '"status": "refused"' in project.model.results("Refund")[0]

@@ -6,6 +6,7 @@ import sys
 from claude_agent_sdk import (
     ClaudeAgentOptions,
     ClaudeSDKClient,
+    HookMatcher,
     PermissionResultDeny,
     create_sdk_mcp_server,
     tool,
@@ -21,7 +22,17 @@ async def refund(arguments):
     return {"content": [{"type": "text", "text": "refund 1"}]}
 
 
+asked = asyncio.Queue()
+
+
+async def note_question(event, call_id, context):
+    asked.put_nowait(event)
+    return {}
+
+
 async def ask_the_user(name, arguments, context):
+    # The host runs its hooks beside this. An answer that is quicker than a person's could come before them.
+    await asked.get()
     return PermissionResultDeny(message="Not today", interrupt=arguments["content"] == "and stop")
 
 
@@ -30,6 +41,7 @@ async def main(intent, *prompts):
         allowed_tools=["Bash", "mcp__shop__refund"],
         permission_mode="default",
         can_use_tool=ask_the_user,
+        hooks={"PermissionRequest": [HookMatcher(hooks=[note_question])]},
         mcp_servers={"shop": create_sdk_mcp_server("shop", tools=[refund])},
     )
     async with rescind.connect() as client:
