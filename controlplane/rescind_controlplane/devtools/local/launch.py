@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
@@ -16,11 +16,14 @@ RESCIND = (sys.executable, "-m", "rescind_controlplane")
 
 
 @contextmanager
-def temporary_stack() -> Iterator[Addresses]:
-    with (
-        tempfile.TemporaryDirectory(prefix="rescind-") as data,
-        Child([*RESCIND, "dev", "--data", data, "--json"], stdout=subprocess.PIPE) as dev,
-    ):
+def temporary_stack(env: Mapping[str, str] | None = None) -> Iterator[Addresses]:
+    with tempfile.TemporaryDirectory(prefix="rescind-") as data, stack_in(data, env) as addresses:
+        yield addresses
+
+
+@contextmanager
+def stack_in(data: str, env: Mapping[str, str] | None = None) -> Iterator[Addresses]:
+    with Child([*RESCIND, "dev", "--data", data, "--json"], env=env, stdout=subprocess.PIPE) as dev:
         assert dev.process.stdout is not None
         if not (line := dev.process.stdout.readline()):
             raise Unavailable("the local stack did not start")
