@@ -63,6 +63,26 @@ async def test_calls_made_together_each_run_and_a_refused_one_keeps_its_key(worl
     assert await run.identify("call_4") == second
 
 
+async def test_an_admission_links_its_call_whether_it_is_admitted_refused_or_replayed(world):
+    run = await caller(world)
+    asked = {"key": "seat", "effect": {"name": "book", "timeout": 600}, "arguments": {}}
+
+    async def met(call):
+        (outcome,) = await run.ok("call.outcomes", calls=[{"call": call * 32, "tool": "book"}])
+        return [(made["status"], made["same"]) for made in outcome["operations"]], outcome["complete"]
+
+    body = {"authority": run.authority, "scope": run.authority["scope"], "link": {"call": "1" * 32}} | asked
+    run.tickets["seat"] = ticket = "a" * 24
+    for _ in ("sent", "resent"):
+        admission = await run.line.ok(run.token, "operation.admit", body, ticket)
+        assert (admission["attempt"], admission["linked"]) == (1, True)
+    assert "refusal" in await run.ok("operation.admit", **asked, link={"call": "2" * 32})
+    await run.report("seat", "committed")
+    assert "recorded" in await run.ok("operation.admit", **asked, link={"call": "3" * 32})
+    assert [await met(call) for call in "1234"] == [([("done", True)], True)] * 3 + [([], False)]
+    assert "digest" in (await run.send("operation.admit", **asked, link={"call": "?"}))["problem"]["message"]
+
+
 async def test_a_run_that_has_been_stopped_writes_nothing(world):
     run = await caller(world)
     await run.commit(key := await run.identify("call_1"))

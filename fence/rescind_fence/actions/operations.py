@@ -16,6 +16,7 @@ from rescind_fence.model.refusals import Decision
 from rescind_fence.model.turns import is_successor
 from rescind_fence.records import (
     budgets,
+    call_links,
     cleanups,
     fences,
     groups,
@@ -244,6 +245,9 @@ async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:
         if gate.unauthorized(snapshot):
             return snapshot
         return replace(snapshot, conditions=await gate_conditions.read(store, keys, gate.ctx, request))
+    if request.link:
+        links = call_links.links(keys, request.link.call)
+        query = together(query, links).map(lambda found: replace(found[0], links=found[1]))
     snapshot = await current_state.read(store, keys, query)
     if (stored := snapshot.operation) and gate.recognise(
         stored.record.deciding.fingerprint, stored.record.deciding.effect

@@ -16,7 +16,7 @@ KEYS = 24
 
 
 class LinkCall(Request[None], frozen=True):
-    """Sent before a call asks for admission, so that a call with no link is known not to have run."""
+    """Stores a `CallLink` by itself, before a call goes to a gateway."""
 
     method = "call.link"
     changes = True
@@ -24,11 +24,9 @@ class LinkCall(Request[None], frozen=True):
 
     authority: Authority
     scope: str
-    # A digest of what a message history keeps of the call.
     call: str
     key: str
     fingerprint: str
-    # Tells one response from another where `call` cannot. A link replaces those of any other response.
     response: str = ""
 
     def check(self) -> None:

@@ -195,6 +195,21 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     refusal: Decision | None = None
     # What JSON cannot say of the recorded result.
     exact: Any = None
+    # The request's `link` is stored. A replica of release 0.1 ignores one, so the caller has to be told.
+    linked: bool = False
+
+
+class CallLink(Struct, frozen=True, omit_defaults=True):
+    """Which of a model's tool calls asks for admission. So a call with no link is known not to have run."""
+
+    # A digest of what a message history keeps of the call.
+    call: str
+    # Tells one response from another where `call` cannot. A link replaces those of any other response.
+    response: str = ""
+
+    def check(self) -> None:
+        limits.identifier("a call's digest", self.call)
+        limits.identifier("a call's digest", self.response or self.call)
 
 
 class Binding(Struct, frozen=True):
@@ -250,8 +265,12 @@ class Admit(Request[Admission], frozen=True):
     former_stems: tuple[str, ...] = ()
     # For the plain receipt. No decision rests on it, so one that is too long is left out and not refused.
     sentence: str = ""
+    # It is stored in the same transaction as the gate's decision, whatever that is.
+    link: CallLink | None = None
 
     def check(self) -> None:
+        if self.link:
+            self.link.check()
         limits.names("former stem", self.former_stems, len(self.effect.former_names))
         limits.identifier("the digest of the arguments", self.without_generated or "0" * 16)
         limits.identifier("the digest of the secrets", self.secrets or "0" * 16)

@@ -9,13 +9,13 @@ from rescind_fence import scopes
 from rescind_fence.model.briefings import Told
 from rescind_fence.model.call_outcomes import Description, LinkCall, MarkTold, Status
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.operations import State
-from rescind_fence.records import history, ledger, operations
+from rescind_fence.model.operations import Admission, Admit, State
+from rescind_fence.records import call_links, history, ledger, operations, runs
 from rescind_fence.records.call_links import Link, Links
 from rescind_fence.records.ledger import Record
 from rescind_fence.rules import briefings
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored, Txn
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 
 _LINKS = 8
 _STATUSES = {
@@ -33,6 +33,28 @@ def linked(before: Links | None, request: LinkCall, record: Record | None) -> Li
         return known
     links = (*known.links, new)
     return replace(known, links=links[-_LINKS:], more=known.more or len(links) > _LINKS)
+
+
+def with_link(
+    keys: IntentKeys,
+    actor: str,
+    request: Admit,
+    fingerprint: str,
+    before: Stored[Links] | None,
+    record: Record | None,
+    plan: Plan[Admission],
+) -> Plan[Admission]:
+    """Add a request's link to what the gate decided on it."""
+    held, link, known = request.authority, request.link, before.record if before else None
+    assert link is not None
+    asked = LinkCall(held, request.scope, link.call, request.key, fingerprint, link.response)
+    txn = plan.txn
+    if (after := linked(known, asked, record)) != known:
+        txn = txn or Txn()
+        txn.include(call_links.save(keys, link.call, before, after))
+        if (bound := runs.bound(keys, actor, held)) not in txn.guards:
+            txn.require(bound)
+    return Plan(replace(plan.answer, linked=True), txn, plan.remember)
 
 
 def as_met(link: Link, record: Record | None) -> Record | None:

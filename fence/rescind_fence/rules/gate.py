@@ -23,11 +23,12 @@ from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import UNDO
 from rescind_fence.records import budgets, fences, groups, history, ledger, plain_receipts, runs, shared_names
 from rescind_fence.records import operations as records
+from rescind_fence.records.call_links import Links
 from rescind_fence.records.intents import UNSWEPT
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.requests import Role
 from rescind_fence.rules import budgets as budget_rules
-from rescind_fence.rules import predecessors
+from rescind_fence.rules import call_outcomes, predecessors
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
 from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, index
@@ -64,6 +65,7 @@ class GateSnapshot(Struct, frozen=True):
     same_name: Indexed = ()
     # The key's operation in an erased intent that had this conversation before.
     erased: Record | None = None
+    links: Stored[Links] | None = None
 
     @classmethod
     def plain(cls, actor: str, request: Admit, conditions: Conditions) -> "GateSnapshot":
@@ -149,6 +151,13 @@ class Gate:
 
     def decide(self, snapshot: GateSnapshot, now: int) -> Plan[Admission]:
         record = snapshot.operation.record if snapshot.operation else None
+        plan = self._decide(snapshot, record, now)
+        if not (self.request.link and snapshot.authorization.binding):
+            return plan
+        asked = self.keys, self.actor, self.request, self.fingerprint
+        return call_outcomes.with_link(*asked, snapshot.links, record, plan)
+
+    def _decide(self, snapshot: GateSnapshot, record: Record | None, now: int) -> Plan[Admission]:
         clearance = self.clearance(snapshot, now)
         if snapshot.operation and record and (own := record.ticketed(self.ctx.request)):
             if own.reported or own.state in _LANDED:

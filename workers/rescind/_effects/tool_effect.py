@@ -11,11 +11,14 @@ from rescind import _values
 from rescind._effects.effect import Call, Effect, Operation
 from rescind._errors import NotCommitted
 from rescind_fence.model import call_keys
-from rescind_fence.model.operations import Admit
+from rescind_fence.model.operations import Admit, CallLink
 
 
 class ToolCall(Call[Any]):
     """The tool's function closes over its live arguments, so they are compared and never copied."""
+
+    # Where a message history has it.
+    link: CallLink | None = None
 
     def __init__(self, effect: "ToolEffect", values: Mapping[str, Any]) -> None:
         self.effect, self._shares, self._given = effect, True, {}
@@ -39,7 +42,7 @@ class ToolCall(Call[Any]):
     def _with_approval_digest(self, request: Admit) -> Admit:
         former = self.effect._spec.former_names if call_keys.stem_of(request.key) else ()
         stems = tuple(call_keys.stem(name, self.identity) for name in former)
-        return super()._with_approval_digest(replace(request, former_stems=stems) if stems else request)
+        return super()._with_approval_digest(replace(request, former_stems=stems, link=self.link))
 
     def _take_recorded(self, values: dict[str, Any]) -> None:
         if values and not self._takes_recorded:

@@ -17,6 +17,7 @@ from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model import call_outcomes
 from rescind_fence.model.call_outcomes import DescribeOperations, Description, LinkCall
 from rescind_fence.model.intents import Intent
+from rescind_fence.model.operations import CallLink
 from rescind_fence.model.refusals import ReasonCode
 
 _EARLIER = "_rescind_earlier"
@@ -32,7 +33,7 @@ _noted = weakref.WeakKeyDictionary[RunState, set[str]]()
 class ModelCall(Body):
     """The body of a call that a message history has."""
 
-    # As in `LinkCall`.
+    # As in `CallLink`.
     call: str = ""
     response: str = ""
     # The sub-agent that made it, where that does not run within a tool that has passed the gate.
@@ -63,7 +64,9 @@ class LinkedWrite(Write):
 
     async def _perform(self, key: str, *rest: Any, **options: Any) -> Any:
         if self.link[0]:
-            await self._link(key)
+            self._call.link = CallLink(*self.link)
+            if self._run._state.session.principal.uses_gateway(self._effect.name, self._effect.target):
+                await self._link(key)
         elif (name := self._effect.name) not in (noted := _noted.setdefault(self._run._state, set())):
             await self._send(call_outcomes.note_unlinked(self._run._state.authority, self._run.scope, name))
             noted.add(name)
@@ -79,6 +82,7 @@ class LinkedWrite(Write):
             raise
 
     async def _link(self, key: str) -> None:
+        """The admission is the gateway's request, so it cannot carry the link."""
         state, effect, (call, response) = self._run._state, self._effect, self.link
         shown = encoding.visible_arguments(self._call.arguments.encoded.view)
         fingerprint = encoding.fingerprint(effect.name, effect.target, shown)

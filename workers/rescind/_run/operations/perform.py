@@ -174,7 +174,8 @@ class _Attempt:
         body, may_be_admitted = encode(self._request), True
         try:
             admission = await self._session.caller.send(self._request, body, self._ticket)
-            may_be_admitted = bool(admission.refusal and admission.attempt)
+            unlinked = self._request.link and not (admission.linked or admission.refusal)
+            may_be_admitted = bool((admission.refusal or unlinked) and admission.attempt)
         except RescindError as error:
             may_be_admitted = may_have_applied(error)
             if isinstance(error, Unavailable):
@@ -188,6 +189,8 @@ class _Attempt:
                 late_reports.send(
                     self._state, self._deliver_eventually(self._report(Absent(), started=False))
                 )
+        if unlinked:
+            raise Unavailable("a control-plane replica has yet to be upgraded, so the tool was not called")
         return admission
 
     async def execute(self, admission: Admission) -> Any:

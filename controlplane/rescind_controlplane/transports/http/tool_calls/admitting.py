@@ -26,12 +26,12 @@ from rescind_controlplane.transports.http.problems import Rejected
 from rescind_controlplane.transports.http.tool_calls import memory, words
 from rescind_controlplane.transports.http.tool_calls.bodies import AdmittedCall, CallBody
 from rescind_controlplane.transports.http.tool_calls.memory import Call, Gate, Memory, UnderWay
-from rescind_fence import encoding, timestamps
+from rescind_fence import timestamps
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.model.call_outcomes import LinkCall, note_unlinked
+from rescind_fence.model.call_outcomes import note_unlinked
 from rescind_fence.model.findings import Absent, Committed
 from rescind_fence.model.inbox import Approval, GetInboxRequest
-from rescind_fence.model.operations import START_ALLOWANCE, Admission, Admit, Enquire, Report
+from rescind_fence.model.operations import START_ALLOWANCE, Admission, Admit, CallLink, Enquire, Report
 from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.model.runs import Authority
 from rescind_fence.model.tool_calls import AT_ONCE
@@ -52,7 +52,8 @@ class Admitting:
         self._call = self._effect.call(body.arguments, unbound)
         where = held.mandate.task, scope, body.position
         self._position = ascii(where) if body.position else None
-        self._link = call_digest(where, body.name, body.call_id) if body.call_id and body.position else ""
+        if body.call_id and body.position:
+            self._call.link = CallLink(call_digest(where, body.name, body.call_id))
         keyed = body.tool.key is not None
         self._identity = None if keyed else Identity(body.name, self._call, body.call_id, self._position)
         # As they were last read.
@@ -142,11 +143,7 @@ class Admitting:
     async def _admit(self) -> AdmittedCall:
         request, respelled = self._request(self._own.key), False
         call: EffectCall[Any] = self._call
-        if self._link and not self._own.decided:
-            shown = encoding.visible_arguments(call.arguments.encoded.view)
-            fingerprint = encoding.fingerprint(self._effect.name, self._effect.target, shown)
-            await self._ctx(LinkCall(self._held, self._scope, self._link, request.key, fingerprint))
-        elif not self._own.decided:
+        if not (self._call.link or self._own.decided):
             await self._ctx(note_unlinked(self._held, self._scope, self._body.name))
         # After a try, an earlier copy may have been admitted, and that has to come to light.
         if not (self._own.tries or self._resent) and (behind := self._behind_rejection(self._gate)):
