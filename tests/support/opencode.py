@@ -4,23 +4,15 @@ It runs with an environment and a home folder of its own, and knows of no server
 """
 
 import asyncio
-import fcntl
 import json
-import os
-import platform
-import subprocess
-import sys
-from pathlib import Path
 
 import httpx
-import platformdirs
-import pytest
 
 from rescind_controlplane.devtools.local.servers import free_port
 from tests.support.commands import Job
 from tests.support.harness import PATIENCE
 from tests.support.http_fakes import Fake
-from tests.support.programs import program
+from tests.support.programs import from_npm
 
 VERSION = "1.19.5"
 _OFF = [
@@ -35,23 +27,7 @@ _OFF = [
 
 
 def installed():
-    """The program's path. It is one file, in a package for each platform."""
-    package = f"opencode-{sys.platform}-{'x64' if platform.machine() == 'x86_64' else 'arm64'}"
-    cache = Path(os.environ.get("RESCIND_CACHE") or platformdirs.user_cache_path("rescind")).absolute()
-    root = cache / f"opencode-{VERSION}"
-    root.mkdir(parents=True, exist_ok=True)
-    with (root / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (whole := root / "fetched").exists():
-            npm = Path(program("npm", "nodejs"))
-            options = ["--prefix", root, "--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock"]
-            env = os.environ | {"PATH": f"{npm.parent}{os.pathsep}{os.environ['PATH']}"}
-            command = [npm, "install", *options, f"{package}@{VERSION}"]
-            if (done := subprocess.run(command, env=env, capture_output=True, text=True)).returncode:
-                give_up = pytest.fail if "CI" in os.environ else pytest.skip
-                give_up(f"opencode could not be installed: {done.stderr[-500:]}")
-            whole.touch()
-    return root / "node_modules" / package / "bin/opencode"
+    return from_npm("opencode", "opencode", VERSION)
 
 
 class Model(Fake):
