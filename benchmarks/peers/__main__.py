@@ -1,4 +1,4 @@
-"""Rescind beside a floor, Temporal, DBOS and Celery, with each target judged from the same run.
+"""Rescind beside a floor, Restate, Temporal, DBOS and Celery, with each target judged from the same run.
 
 It exits with 1 if a system failed, or did not do the work. A missed target is printed, and is no error.
 """
@@ -13,7 +13,7 @@ from benchmarks.peers import chart, figures, report, rounds, verdicts, work
 from benchmarks.peers.trials import TRIALS, Sizes
 
 # These outrank the peers' arguments, and could name a developer's own broker or collector.
-_FOREIGN_SETTINGS = ("CELERY_", "DBOS", "TEMPORAL_", "OTEL_")
+_FOREIGN_SETTINGS = ("CELERY_", "DBOS", "RESTATE_", "TEMPORAL_", "OTEL_")
 SYSTEMS = list(dict.fromkeys(entrant.system for entrant in rounds.ENTRANTS))
 
 

@@ -46,7 +46,7 @@ def as_svg(run: Run) -> str:
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}">',
-            "<title>Rescind beside a floor, Temporal, DBOS and Celery</title>",
+            "<title>Rescind beside a floor, Restate, Temporal, DBOS and Celery</title>",
             f"<style>{_STYLE}</style>",
             f'<rect width="{width}" height="{height}" rx="6"/>',
             *parts,

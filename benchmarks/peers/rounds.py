@@ -26,6 +26,8 @@ ENTRANTS = [
     Entrant("Floor", "floor", "bare", ("effect", "stop", "rate", "crowd")),
     Entrant("Floor, shared messages", "floor", "shared", ("rate",)),
     Entrant("Rescind, sealed target", "rescind", "sealed", ("frozen",)),
+    Entrant("Restate, defaults", "restate", "default"),
+    Entrant("Restate, tuned", "restate", "tuned"),
     Entrant("Temporal, defaults", "temporal", "default"),
     Entrant("Temporal, tuned", "temporal", "tuned"),
     Entrant("Temporal, local activities", "temporal", "local", ("effect", "rate")),

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from benchmarks.peers import target, work
 from benchmarks.peers.work import Job
@@ -20,6 +22,7 @@ from rescind_controlplane.devtools.local.child import Child
 
 ROOT = Path(__file__).parents[2]
 _START_SECONDS = 60
+_SERVERS = {"redis-server": "store", "postgres": "store", "nats-server": "NATS"}
 # Marks stay off the disk where they can, or they would wait for the fsyncs that are being measured.
 _MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
@@ -57,6 +60,24 @@ class Stage(AsyncExitStack):
         if not await self.until(lambda: len(self.times("ready")) == len(self._processes), _START_SECONDS):
             raise Broken(f"{module} did not start: {self._last_words()}")
         return child
+
+    def cpu_meter(self) -> Callable[[], Counter[str]]:
+        """Reads the CPU seconds so far of the turn's processes, summed by what each is."""
+        worker = psutil.Process(self.worker.process.pid)
+        working, names = {worker, *worker.children(recursive=True)}, {}
+        for each in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                names[each] = "worker" if each in working else _SERVERS.get(each.name(), "server")
+
+        def read() -> Counter[str]:
+            spent: Counter[str] = Counter()
+            for each, name in names.items():
+                with suppress(psutil.NoSuchProcess):
+                    # With its ended children's, so that a process that ends meanwhile takes nothing away.
+                    spent[name] += sum(each.cpu_times()[:4])
+            return spent
+
+        return read
 
     def hand_over(self, jobs: Sequence[Job]) -> None:
         """To a worker that is in `work.take_jobs`."""

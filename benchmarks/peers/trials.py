@@ -7,6 +7,7 @@ import random
 import signal
 import statistics
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -48,6 +49,8 @@ class Result(NamedTuple):
     figures: dict[str, float]
     samples: int
     remark: str = ""
+    # CPU seconds for each effect, by process.
+    cpu: dict[str, float] | None = None
 
 
 class OutOfTime(Exception):
@@ -87,7 +90,7 @@ async def cancel_to_stop(driver: Driver, sizes: Sizes) -> Result:
 
 async def one_effect(driver: Driver, sizes: Sizes) -> Result:
     """From one empty effect to the next of the same job: all that the system does to record one."""
-    [ticks] = await _ticks(driver, new_jobs("tick"), sizes)
+    [ticks], _ = await _ticks(driver, new_jobs("tick"), sizes)
     took = [later - earlier for earlier, later in itertools.pairwise(ticks)]
     if not took:
         raise OutOfTime(f"under two effects in {sizes.seconds:g} s")
@@ -95,10 +98,10 @@ async def one_effect(driver: Driver, sizes: Sizes) -> Result:
 
 
 async def effects_a_second(driver: Driver, sizes: Sizes) -> Result:
-    count = sum(map(len, await _ticks(driver, new_jobs("tick", sizes.at_once), sizes)))
-    if not count:
+    ticks, cpu = await _ticks(driver, new_jobs("tick", sizes.at_once), sizes)
+    if not (count := sum(map(len, ticks))):
         raise OutOfTime(f"no effect in {sizes.seconds:g} s")
-    return Result({"rate": count / sizes.seconds}, count)
+    return Result({"rate": count / sizes.seconds}, count, cpu={name: cpu[name] / count for name in cpu})
 
 
 async def all_stopped(driver: Driver, sizes: Sizes) -> Result:
@@ -183,18 +186,22 @@ async def _until_stopped(driver: Driver, jobs: Sequence[Job], began: float, seco
     return max(stops) - began
 
 
-async def _ticks(driver: Driver, jobs: list[Job], sizes: Sizes) -> list[list[float]]:
-    """When each job's effects happened, over a period in which all the jobs were under way."""
+async def _ticks(driver: Driver, jobs: list[Job], sizes: Sizes) -> tuple[list[list[float]], Counter[str]]:
+    """When each job's effects happened, and the CPU time spent, while all the jobs were under way."""
     stage = driver.stage
     await _started(driver, jobs, "tick", sizes)
-    began = time.monotonic() + sizes.seconds / 10
-    await asyncio.sleep(began + sizes.seconds - time.monotonic())
+    cpu_so_far = stage.cpu_meter()
+    await asyncio.sleep(sizes.seconds / 10)
+    before, began = cpu_so_far(), time.monotonic()
+    await asyncio.sleep(sizes.seconds)
+    cpu = cpu_so_far() - before
     stage.enough(jobs[0])
     if not await stage.all_marked("done", jobs, 2 * sizes.patience):
         raise OutOfTime(f"not finished in {2 * sizes.patience:g} s")
     for job in jobs:
         await _require_recorded(driver, job, sizes)
-    return [[at for at in stage.times("tick", job.id) if 0 <= at - began < sizes.seconds] for job in jobs]
+    ticks = [[at for at in stage.times("tick", job.id) if 0 <= at - began < sizes.seconds] for job in jobs]
+    return ticks, cpu
 
 
 async def _require_recorded(driver: Driver, job: Job, sizes: Sizes) -> None:
