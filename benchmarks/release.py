@@ -49,7 +49,8 @@ def add_option(parser: argparse.ArgumentParser, default: str | None = None) -> N
         type=named,
         default=default,
         metavar="SOURCE",
-        help=f"a git revision or a folder to compare with; release 0.1 is {FIRST} (default: {default})",
+        help=f"a git revision or a folder to compare with; release 0.1 is {FIRST}"
+        + (f" (default: {default})" if default else ""),
     )
 
 

@@ -1,6 +1,6 @@
 """What Rescind costs in memory and CPU, how that grows, and an estimate for a million runs.
 
-It exits with 1 if some work was not really done. A missed target is printed, and is no error.
+It exits with 1 if some work was not really done. A missed target is marked, and is no error.
 """
 
 import argparse
@@ -9,58 +9,78 @@ from dataclasses import dataclass
 
 import uvloop
 
-from benchmarks import machine, options
+from benchmarks import machine, options, release
 from benchmarks.options import size
-from benchmarks.scale import growing, idling, report, working
+from benchmarks.scale import growing, idling, report, searching, spreading, working
 from benchmarks.scale.estimate import estimate
 
 FEW_OPERATIONS = 1000
+ESTIMATED_FROM = "memory", "idle", "cpu", "replicas"
+PARTS = *ESTIMATED_FROM, "estimate", "search", "growth"
 _FULL_CONNECTIONS = 5
 
 
 @dataclass(frozen=True)
 class Sizes:
-    operations: int = size(1_000_000, "to store; each takes about 2 KiB of memory, and as much again of disk")
-    fill_seconds: float = size(1800, "after which it goes on with the operations that it has")
-    rounds: int = size(5, "of timing in each store")
-    samples: int = size(50, "timed effects, and cancels, in a round")
-    runs: int = size(5000, "idle runs, for their memory and their heartbeats")
-    connections: int = size(1000, "the most that send heartbeats")
-    requests: int = size(2000, "of each kind, for their CPU")
-    seconds: float = size(8, "how long heartbeats, and an idle store, are watched")
+    runs: int = size(5000, "memory: idle runs, and four times as many operations")
+    runs_each: int = size(1000, "idle: runs on a connection, beside a hundredth and four times as many")
+    connections: int = size(1000, "idle: the most connections, beside a tenth as many")
+    idle_seconds: float = size(30, "idle: how long they are watched; a run's lease is 30 s")
+    requests: int = size(2000, "cpu: requests of each kind")
+    seconds: float = size(8, "cpu and growth: how long an idle store is watched")
+    replicas: int = size(3, "replicas: the most control-plane replicas")
+    load_seconds: float = size(2, "replicas: how long each load is timed")
+    repeats: int = size(3, "replicas and search: rounds")
+    intents: int = size(100_000, "search: intents to look through")
+    operations: int = size(1_000_000, "growth: to store; each takes about 2 KiB of memory, and of disk")
+    fill_seconds: float = size(1800, "growth: after which it goes on with the operations that it has")
+    rounds: int = size(5, "growth: rounds of timing in each store; memory: half the timed imports")
+    samples: int = size(50, "growth: timed effects, and cancels, in a round")
 
 
-async def main(sizes: Sizes) -> None:
-    print(f"{machine.describe()}, {machine.servers()}")
-    run, task = [await idling.footprint(kind, sizes.runs) for kind in ("runs", "tasks")]
-    report.footprints(idling.import_seconds(2 * sizes.rounds), run, task)
-
-    # Connections, and the runs on each.
-    shapes = (
-        (1, 0),
-        (sizes.connections // 10 or 1, 1),
-        (sizes.connections, 1),
-        (_FULL_CONNECTIONS, sizes.runs // _FULL_CONNECTIONS or 1),
-    )
-    idle, *_, full = loads = [await idling.heartbeats(*shape, sizes.seconds) for shape in shapes]
-    report.heartbeats(loads)
-
-    costs = await working.costs(sizes.requests, sizes.seconds)
-    report.requests(costs)
-
-    few = min(FEW_OPERATIONS, sizes.operations)
-    small, large = await growing.compare(
-        few, sizes.operations, sizes.fill_seconds, sizes.rounds, sizes.samples, sizes.seconds
-    )
-    report.growth(small, large, sizes.operations)
-    report.million(estimate(costs, full, idle.cores, run, large.bytes_each))
+async def main(parts: set[str], sizes: Sizes, against: release.Release) -> None:
+    print(f"{machine.describe()}, {machine.servers()}", flush=True)
+    if "memory" in parts:
+        run, task = [await idling.footprint(kind, sizes.runs) for kind in ("runs", "tasks")]
+        operation_bytes = await growing.bytes_each(4 * sizes.runs, sizes.fill_seconds)
+        report.footprints(idling.import_seconds(2 * sizes.rounds), run, task, operation_bytes)
+    if "idle" in parts:
+        each = 0, sizes.runs_each // 100 or 1, sizes.runs_each, 4 * sizes.runs_each
+        by_runs = await idling.heartbeats([(_FULL_CONNECTIONS, runs) for runs in each], sizes.idle_seconds)
+        counts = sizes.connections // 10 or 1, sizes.connections
+        by_connections = await idling.heartbeats([(count, 1) for count in counts], sizes.idle_seconds)
+        idle, few, full, most = by_runs
+        report.heartbeats([*by_runs, *by_connections], few, most)
+    if "cpu" in parts:
+        report.requests(costs := await working.costs(sizes.requests, sizes.seconds))
+    if "replicas" in parts:
+        report.replicas(shapes := await spreading.compare(sizes.replicas, sizes.repeats, sizes.load_seconds))
+    if "estimate" in parts:
+        spread = report.median_cpu(shapes[largest := max(shapes)])
+        report.million(estimate(costs, spread, full, idle.cores, run, operation_bytes), largest)
+    if "search" in parts:
+        report.searches(await searching.compare(sizes.intents, sizes.repeats, against), sizes.intents)
+    if "growth" in parts:
+        stored = min(FEW_OPERATIONS, sizes.operations), sizes.operations
+        stores = await growing.compare(
+            *stored, sizes.fill_seconds, sizes.rounds, sizes.samples, sizes.seconds
+        )
+        report.growth(*stores, sizes.operations)
 
 
 if __name__ == "__main__":
-    _, given = options.parse(
-        argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__), Sizes
-    )
+    parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
+    needs = f"parts to run; estimate also runs {', '.join(ESTIMATED_FROM)}"
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help=needs)
+    release.add_option(parser)
+    given, sizes = options.parse(parser, Sizes)
+    # Only a search needs the repository's history, so the rest runs without it.
+    if "search" in given.only and not given.against:
+        parser.set_defaults(against=release.FIRST)
+        given = parser.parse_args()
     # As `rescind worker` has it.
     gc.freeze()
     gc.set_threshold(20_000)
-    uvloop.run(main(given))
+    uvloop.run(
+        main({*given.only, *(ESTIMATED_FROM if "estimate" in given.only else ())}, sizes, given.against)
+    )

@@ -24,8 +24,7 @@ worker = rescind.Worker(concurrency=1_000_000, timeout=_PATIENCE)
 _opened = asyncio.Semaphore(0)
 
 
-@worker.task
-async def idle(run: rescind.Run) -> None:
+async def _stay() -> None:
     _opened.release()
     try:
         await asyncio.Event().wait()
@@ -33,10 +32,14 @@ async def idle(run: rescind.Run) -> None:
         os._exit(1)
 
 
+@worker.task
+async def idle(run: rescind.Run) -> None:
+    await _stay()
+
+
 async def _hold(client: rescind.Client, intent: str) -> None:
     async with client.run(intent, version=1):
-        _opened.release()
-        await asyncio.Event().wait()
+        await _stay()
 
 
 async def _main(kind: str, connections: int, url: str, token: str) -> None:

@@ -18,6 +18,8 @@ UTILISATION = 0.6
 
 class Estimate(NamedTuple):
     connections: int
+    # What a request costs on several replicas and shards, beside its cost on one of each.
+    dearer: Cpu
     # Busy cores, by what keeps them busy.
     cores: dict[str, Cpu]
     worker_bytes: float
@@ -33,18 +35,29 @@ class Estimate(NamedTuple):
         return Cpu(*(math.ceil(busy / UTILISATION) for busy in self.total))
 
 
-def estimate(costs: Costs, beating: Beating, idle: Cpu, run: Footprint, operation_bytes: float) -> Estimate:
-    """`beating` is of connections with as many runs as each is assumed to have."""
+def estimate(
+    costs: Costs, spread: Cpu, beating: Beating, idle: Cpu, run: Footprint, operation_bytes: float
+) -> Estimate:
+    """`spread` is what an effect costs on several replicas and shards. Any request is taken to grow as much.
+
+    `beating` is of connections with as many runs as each is assumed to have.
+    """
+    dearer = Cpu(*(max(many / one, 1) if one else 1 for many, one in zip(spread, costs.effect, strict=True)))
+
+    def busy(each: Cpu, a_second: float) -> Cpu:
+        return Cpu(*(part * factor * a_second for part, factor in zip(each, dearer, strict=True)))
+
     effects, starts = RUNS / SECONDS_BETWEEN_EFFECTS, RUNS / RUN_SECONDS
     cores = {
         "heartbeats": beating.cores.less(idle).times(RUNS / beating.runs),
-        "effects": costs.effect.times(effects),
-        "new intents": costs.create.times(starts),
-        "runs opened and closed": costs.run.times(starts),
-        "cancels": costs.cancel.times(starts * CANCELLED),
+        "effects": busy(costs.effect, effects),
+        "new intents": busy(costs.create, starts),
+        "runs opened and closed": busy(costs.run, starts),
+        "cancels": busy(costs.cancel, starts * CANCELLED),
     }
     return Estimate(
         round(RUNS * beating.connections / beating.runs),
+        dearer,
         cores,
         RUNS * run.worker,
         RUNS * (run.redis + operation_bytes * RUN_SECONDS / SECONDS_BETWEEN_EFFECTS / 2),

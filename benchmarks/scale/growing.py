@@ -56,38 +56,27 @@ class _Filled:
                 self.in_largest += BATCH
             self.operations += BATCH
 
-        # Filling is not what is measured. A rewrite of the log would run on into what is.
-        site.db.config_set("appendfsync", "no", "auto-aof-rewrite-percentage", 0)
-        await for_each(batches(), store, _FILLING_AT_ONCE)
-        site.db.config_set("appendfsync", "always")
+        with site.filling():
+            await for_each(batches(), store, _FILLING_AT_ONCE)
         took = time.monotonic() - began
         each = (await site.stored_bytes() - empty) / self.operations
         self.figures = Store(self.operations, self.in_largest, took, each, self._rounds)
-
-        counted = []
-
-        async def count(intent: str) -> None:
-            counted.append((await site.owner.preview(intent)).committed_operations)
-
-        await for_each(intents, count)
-        require(
-            sum(counted) == self.operations, f"the ledger has {sum(counted)} of {self.operations} effects"
-        )
+        await site.require_committed(intents, self.operations)
 
     async def time_a_round(self, samples: int, idle_seconds: float) -> None:
         # The stores share the machine: one that kept it busy would slow both, and only its CPU would tell.
         working, _ = await self.site.cpu_during(self._time_requests(samples))
         idle, took = await self.site.cpu_during(asyncio.sleep(idle_seconds))
-        self._rounds["the servers' CPU for all that"].append(working.servers)
-        self._rounds["their CPU in an idle second"].append(idle.servers / took)
+        self._rounds["The servers' CPU for all that"].append(working.servers)
+        self._rounds["Their CPU in an idle second"].append(idle.servers / took)
 
     async def _time_requests(self, samples: int) -> None:
         site = self.site
         found = {
-            "an effect": await perform(site, await site.new_intent(), range(samples)),
-            "a cancel": [(await cancel_running(site, await site.new_intent()))[0] for _ in range(samples)],
-            "an effect, in the largest intent": await self._effects_in_largest(samples),
-            "a cancel of the largest intent": [
+            "An effect": await perform(site, await site.new_intent(), range(samples)),
+            "A cancel": [(await cancel_running(site, await site.new_intent()))[0] for _ in range(samples)],
+            "An effect, in the largest intent": await self._effects_in_largest(samples),
+            "A cancel of the largest intent": [
                 await self._cancel_largest() for _ in range(samples // 10 + 1)
             ],
         }
@@ -108,6 +97,12 @@ class _Filled:
     def _new_keys(self, count: int) -> range:
         self._next_key += count
         return range(self._next_key - count, self._next_key)
+
+
+async def bytes_each(operations: int, fill_seconds: float) -> float:
+    async with Site() as site:
+        await (store := _Filled(site)).fill(operations, fill_seconds)
+        return store.figures.bytes_each
 
 
 async def compare(

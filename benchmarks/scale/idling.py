@@ -4,10 +4,12 @@ import asyncio
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from benchmarks.scale import crew
-from benchmarks.scale.site import PATIENCE, Cpu, Site, for_each, require
+from benchmarks.scale.site import PATIENCE, Cpu, Site, for_each, require, served
 from rescind_controlplane.devtools.local.child import Child
 
 _TIMED_IMPORT = "import time; began = time.perf_counter(); import rescind; print(time.perf_counter() - began)"
@@ -23,7 +25,9 @@ class Footprint(NamedTuple):
 class Beating(NamedTuple):
     connections: int
     runs: int
-    heartbeats_a_second: float
+    # Each a second. The commands are Redis's, with those inside scripts.
+    heartbeats: float
+    commands: float
     cores: Cpu
 
 
@@ -49,18 +53,39 @@ async def footprint(kind: str, count: int) -> Footprint:
         return Footprint((after.worker - before.worker) / count, (after.redis - before.redis) / count)
 
 
-async def heartbeats(connections: int, runs_each: int, seconds: float) -> Beating:
-    """The connections share one process, and each has its own socket, leases and heartbeat."""
-    async with Site() as site:
-        process = site.crew("runs", str(connections))
-        await _hold(process, await site.new_intents(connections * runs_each))
-        await site.caught_up()
-        await asyncio.sleep(seconds / 5)
-        before = site.served("heartbeat")
-        used, took = await site.cpu_during(asyncio.sleep(seconds), process.process.pid)
-        beats = site.served("heartbeat") - before
-        require(process.alive, "an idle run ended")
-        return Beating(connections, connections * runs_each, beats / took, used.times(1 / took))
+async def heartbeats(shapes: Sequence[tuple[int, int]], seconds: float) -> list[Beating]:
+    """For each number of connections, and of runs on each. They have a stack each, and are watched together.
+
+    A stack's connections share one process, and each has its own socket, leases and heartbeat.
+    """
+    async with AsyncExitStack() as sites:
+        crews = []
+        for connections, runs_each in shapes:
+            site = await sites.enter_async_context(Site())
+            process = site.crew("runs", str(connections))
+            with site.filling():
+                await _hold(process, intents := await site.new_intents(connections * runs_each))
+            await site.caught_up()
+            crews.append((site, process, connections, intents))
+        await asyncio.sleep(seconds / 10)
+        found = await asyncio.gather(*(_watch(*each, seconds) for each in crews))
+        for site, process, _, intents in crews:
+            require(process.alive, "an idle run ended")
+            if intents:
+                # Silence would be cheap too. The oldest run has to hear of a stop, which ends its process.
+                await site.owner.cancel(intents[0])
+                await asyncio.to_thread(process.process.wait, PATIENCE)
+        return found
+
+
+async def _watch(site: Site, process: Child, connections: int, intents: list[str], seconds: float) -> Beating:
+    def counts() -> tuple[int, int]:
+        return served(site.http, "heartbeat.*?"), site.db.info("stats")["total_commands_processed"]
+
+    before = counts()
+    used, took = await site.cpu_during(asyncio.sleep(seconds), process.process.pid)
+    rates = ((now - then) / took for now, then in zip(counts(), before, strict=True))
+    return Beating(connections, len(intents), *rates, used.times(1 / took))
 
 
 async def _hold(process: Child, intents: list[str]) -> int:

@@ -7,18 +7,22 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import psutil
 import redis
 
 import rescind
+from benchmarks.release import Release
 from rescind._shared.discovery import Profile
 from rescind_controlplane.devtools.local.child import Child
-from rescind_controlplane.devtools.local.launch import temporary_stack
+from rescind_controlplane.devtools.local.launch import RESCIND, temporary_stack
+from rescind_controlplane.devtools.local.servers import HOST, free_port
+from rescind_fence.store.store import DEFAULT_PARTITIONS
+from rescind_fence.transactions import PartitionKeys
 
 T = TypeVar("T")
 
@@ -39,10 +43,16 @@ class Cpu(NamedTuple):
         return self.plane + self.redis + self.nats
 
     def less(self, other: "Cpu") -> "Cpu":
-        return Cpu(*(ours - theirs for ours, theirs in zip(self, other, strict=True)))
+        """Never below zero, which a difference of two noisy figures could be."""
+        return Cpu(*(max(ours - theirs, 0) for ours, theirs in zip(self, other, strict=True)))
 
     def times(self, factor: float) -> "Cpu":
         return Cpu(*(part * factor for part in self))
+
+
+class Replica(NamedTuple):
+    process: psutil.Process
+    http: str
 
 
 def require(holds: object, what: str) -> None:
@@ -60,6 +70,54 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], a
     await asyncio.gather(*(take() for _ in range(at_once)))
 
 
+async def require_committed(client: rescind.Client, intents: Iterable[str], count: int) -> None:
+    counted = []
+
+    async def look(intent: str) -> None:
+        counted.append((await client.preview(intent)).committed_operations)
+
+    await for_each(intents, look)
+    require(sum(counted) == count, f"the ledger has {sum(counted)} committed effects, and not {count}")
+
+
+@contextmanager
+def replica(env: Mapping[str, str], *flags: str) -> Iterator[Replica]:
+    """A `rescind serve`, once it is ready."""
+    address = f"{HOST}:{free_port()}"
+    with Child([*RESCIND, "serve", "--http", address, *flags], env=env, stdout=subprocess.PIPE) as child:
+        require(child.process.stdout.readline(), "a replica did not start")
+        yield Replica(psutil.Process(child.process.pid), f"http://{address}")
+
+
+async def cpu_during(work: Awaitable[object], parts: Sequence[Sequence[psutil.Process]]) -> tuple[Cpu, float]:
+    """And how long it took. `parts` has the processes of each field of `Cpu`."""
+
+    def so_far() -> Cpu:
+        return Cpu(*(sum(sum(process.cpu_times()[:2]) for process in part) for part in parts))
+
+    before, began = so_far(), time.monotonic()
+    await work
+    return so_far().less(before), time.monotonic() - began
+
+
+def served(http: str, methods: str) -> int:
+    """By a replica's own count. `methods` is a regular expression."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{http}/metrics", timeout=PATIENCE) as page:
+        counts = rf'request_duration_seconds_count{{.*method="{methods}".*}} (\S+)'
+        return round(sum(map(float, re.findall(counts, page.read().decode()))))
+
+
+async def caught_up(db: Any) -> None:
+    """Returns once the events have been relayed and the journal written."""
+    queues = [
+        key for keys in map(PartitionKeys, range(DEFAULT_PARTITIONS)) for key in (keys.outbox, keys.log)
+    ]
+    async with asyncio.timeout(5 * PATIENCE):
+        while any(db.xlen(queue) for queue in queues):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+
 class Site(AsyncExitStack):
     async def __aenter__(self) -> Self:
         others = psutil.Process().children()
@@ -67,8 +125,8 @@ class Site(AsyncExitStack):
         [plane] = set(psutil.Process().children()) - set(others)
         self.db = self.enter_context(redis.Redis.from_url(self._stack.redis, socket_timeout=PATIENCE))
         [nats] = (child for child in plane.children() if child.name() == "nats-server")
-        self._servers = plane, psutil.Process(self.db.info("server")["process_id"]), nats
-        self.owner, self.worker = await self._connect("owner"), await self._connect("worker")
+        self._servers = psutil.Process(self.db.info("server")["process_id"]), nats
+        self.owner, self.worker = await self.connect("owner"), await self.connect("worker")
         self.plane, self.http = plane, self._stack.http
         self._ids = itertools.count()
         return self
@@ -76,9 +134,21 @@ class Site(AsyncExitStack):
     def profile(self, role: str) -> Profile:
         return self._stack.profiles[role]
 
-    async def _connect(self, role: str) -> rescind.Client:
-        profile = self._stack.profiles[role]
-        return await self.enter_async_context(rescind.connect(profile.url, profile.token, timeout=PATIENCE))
+    async def connect(self, role: str, token: str | None = None) -> rescind.Client:
+        url, token = self.profile(role).url, token or self.profile(role).token
+        return await self.enter_async_context(rescind.connect(url, token, timeout=PATIENCE))
+
+    async def gate(self, release: Release) -> Replica:
+        """One more replica on the same servers, which does no background work."""
+        env = release.env | {"RESCIND_REDIS_URL": self._stack.redis, "RESCIND_NATS_URL": self._stack.nats}
+        return await asyncio.to_thread(self.enter_context, replica(env, "--role", "gate"))
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Filling is not what is measured. A rewrite of the log would run on into what is."""
+        self.db.config_set("appendfsync", "no", "auto-aof-rewrite-percentage", 0)
+        yield
+        self.db.config_set("appendfsync", "always")
 
     async def new_intent(self) -> str:
         return (await self.owner.create("Pay for an order", id=f"order-{next(self._ids):07}")).id
@@ -101,41 +171,26 @@ class Site(AsyncExitStack):
         print(profile.url, profile.token, file=child.process.stdin, flush=True)
         return child
 
-    async def cpu_during(self, work: Awaitable[object], client: int | None = None) -> tuple[Cpu, float]:
-        """And how long it took. The client is this process, unless another's id is given."""
-        processes = psutil.Process(client), *self._servers
+    async def cpu_during(
+        self, work: Awaitable[object], client: int | None = None, plane: psutil.Process | None = None
+    ) -> tuple[Cpu, float]:
+        """The client is this process, unless another's id is given."""
+        processes = psutil.Process(client), plane or self.plane, *self._servers
+        return await cpu_during(work, [[process] for process in processes])
 
-        def so_far() -> Cpu:
-            return Cpu(*(sum(process.cpu_times()[:2]) for process in processes))
-
-        before, began = so_far(), time.monotonic()
-        await work
-        return so_far().less(before), time.monotonic() - began
-
-    def served(self, method: str) -> int:
-        """By the control plane's own count."""
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{self._stack.http}/metrics", timeout=PATIENCE) as page:
-            counts = rf'request_duration_seconds_count{{.*method="{method}".*}} (\S+)'
-            return round(sum(map(float, re.findall(counts, page.read().decode()))))
+    async def require_committed(self, intents: Iterable[str], count: int) -> None:
+        await require_committed(self.owner, intents, count)
 
     async def caught_up(self) -> None:
-        """Returns once the events have been relayed and the journal written."""
-        queues = [key for kind in ("outbox", "log") for key in self._keys(f"rescind:{{*}}:{kind}")]
-        async with asyncio.timeout(5 * PATIENCE):
-            while any(self.db.xlen(queue) for queue in queues):  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
+        await caught_up(self.db)
 
     async def stored_bytes(self) -> int:
         """Without the answers that are kept for resends. They would expire in a minute or two."""
         await self.caught_up()
-        answers = self._keys("rescind:{*}:answer:*")
+        answers = list(self.db.scan_iter("rescind:{*}:answer:*", count=10_000))
         for first in range(0, len(answers), 1000):
             self.db.delete(*answers[first : first + 1000])
         # Redis shrinks its tables and buffers in the background.
         await asyncio.sleep(0.5)
         memory = self.db.info("memory")
         return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
-
-    def _keys(self, pattern: str) -> list[bytes]:
-        return list(self.db.scan_iter(pattern, count=10_000))

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import rescind
-from benchmarks.scale.site import PATIENCE, Cpu, Site, for_each, require
+from benchmarks.scale.site import PATIENCE, Cpu, Site, for_each
 
 AT_ONCE = 64
 
@@ -79,6 +79,5 @@ async def costs(count: int, seconds: float) -> Costs:
         run = await each_of(making.result(), lambda intent: perform(site, intent, range(0)))
         run_and_cancel = await each_of(making.result(), lambda intent: cancel_running(site, intent))
 
-        reported = site.served("operation.report")
-        require(reported >= count + AT_ONCE * len(keys), f"only {reported} effects were reported")
+        await site.require_committed([alone, *together], count + AT_ONCE * len(keys))
         return Costs(lone_effect, effect, create, run, run_and_cancel.less(run))
