@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo chaos chaos-mutants lint format docs upgrade clean
 .PHONY: test test-faults test-integrations test-stores test-helm test-lowest test-newest test-benchmarks
 .PHONY: test-store-latest test-store-valkey test-store-cluster
-.PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs bench-overload
+.PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs bench-overload bench-everyday
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -95,6 +95,9 @@ docs: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+bench-everyday: $(READY)
+	$(BIN)/python -m benchmarks.everyday $(ARGS)
 
 bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale $(ARGS)
