@@ -9,7 +9,8 @@ import hiredis
 import msgspec
 
 from rescind_fence.transactions import PartitionKeys
-from rescind_fence.transactions.steps import Append, Guard, Join, Move, Read, Retime, Write
+from rescind_fence.transactions.keys import topics_of
+from rescind_fence.transactions.steps import Announce, Append, Guard, Join, Move, Read, Retime, Write
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]
@@ -23,7 +24,7 @@ _DIGESTS = {
     essential: hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     for essential, source in SOURCES.items()
 }
-_NAME_MORE_KEYS = frozenset({Append, Join, Move, Retime})
+_NAME_MORE_KEYS = frozenset({Announce, Append, Join, Move, Retime})
 
 
 class Command(NamedTuple):
@@ -71,8 +72,11 @@ def call(
             if command.pointers:
                 keys.update([pointer[0] for pointer in command.pointers.values()])
     keys.update([step.key for step in steps])
-    for step in [step for step in steps if type(step) in _NAME_MORE_KEYS and step.table]:
-        keys.update((step.table, getattr(step, "outbox", step.key)))
+    for step in [step for step in steps if type(step) in _NAME_MORE_KEYS]:
+        if table := getattr(step, "table", None):
+            keys.add(table)
+        if outbox := step.key if type(step) is Announce else getattr(step, "outbox", None):
+            keys.update((outbox, topics_of(outbox)))
     for partition in commands:
         keys.update((partition.continuity, partition.log))
     return pack("EVALSHA", _DIGESTS[options.essential], len(keys), *keys, _encode((*options, batches)))

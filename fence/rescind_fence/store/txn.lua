@@ -28,7 +28,7 @@ function step.fields(key) return call('HLEN', key) end
 function step.score(key, member) return call('ZSCORE', key, member) end
 function step.count(key, span) return call('ZLEXCOUNT', key, span[1], span[2]) end
 function step.slice(key, start, limit) return call('LRANGE', key, int(start), int(start + limit - 1)) end
-function step.entries(key, limit) return call('XRANGE', key, '-', '+', 'COUNT', int(limit)) end
+function step.entries(key, limit, start) return call('XRANGE', key, start or '-', '+', 'COUNT', int(limit)) end
 function step.unexpired(key, limit) return call('ZREVRANGEBYSCORE', key, '+inf', now, 'LIMIT', '0', int(limit)) end
 function step.countunexpired(key) return call('ZCOUNT', key, now, '+inf') end
 
@@ -86,6 +86,13 @@ end
 function step.queued(key)
   local first = step.entries(key, 1)[1]
   return {call('XLEN', key), first and now - string.match(first[1], '^%d+') or 0}
+end
+
+-- How many entries a stream has ever had, and the id of the last. Nothing if that cannot be told.
+function step.added(key)
+  local info, found = redis.pcall('XINFO', 'STREAM', key), {}
+  for i = 1, #info, 2 do found[info[i]] = info[i + 1] end
+  return {found['entries-added'], found['last-generated-id']}
 end
 
 function step.ranked(key, start, limit) return call('ZRANGE', key, int(start), int(start + limit - 1)) end
@@ -162,9 +169,11 @@ function step.retime(key, member, queue, band, offset, no_sooner)
 end
 
 -- If nothing relays the outbox, its oldest events are dropped. Each is in a history too, so none is lost.
-local OUTBOX_LENGTH = '10000'
+local OUTBOX_LENGTH, TOPICS_LENGTH = '10000', '500'
 
 function step.announce(key, topic, record, position)
+  -- The latest topics stay, for heartbeats, which notice if one is missing.
+  redis.pcall('XADD', key .. '-topics', 'MAXLEN', '~', TOPICS_LENGTH, '0-*', 'topic', topic)
   return call('XADD', key, 'MAXLEN', '~', OUTBOX_LENGTH, '*',
     'topic', topic, 'position', int(position or 0), 'record', record)
 end

@@ -19,6 +19,11 @@ def _part(name: str) -> str:
     return quote(name, safe="")
 
 
+def topics_of(outbox: str) -> str:
+    """`txn.lua` derives this name too."""
+    return f"{outbox}-topics"
+
+
 class PartitionKeys:
     __slots__ = ("_prefix", "continuity", "jobs", "lanes", "leased", "log", "number", "outbox", "tenants")
 
@@ -39,6 +44,11 @@ class PartitionKeys:
 
     def key(self, kind: str, *names: str) -> str:
         return ":".join([self._prefix, kind, *map(_part, names)])
+
+    @property
+    def topics(self) -> str:
+        """The topics of the outbox's latest events, relayed or not."""
+        return topics_of(self.outbox)
 
     def checks(self, tenant: str, target: str, effect: str) -> str:
         return self.key("inquiries", tenant, target, effect)

@@ -97,9 +97,14 @@ class Queued(Read):
 
 
 class Entries(Read):
-    """The oldest entries of a stream, as (id, values)."""
+    """The oldest entries of a stream from an id on, as (id, values)."""
 
     limit: int
+    start: str = "-"
+
+
+class Added(Read):
+    """How many entries a stream has ever had, and the id of the last. Empty if that cannot be told."""
 
 
 class Ranked(Read):
