@@ -88,11 +88,10 @@ async def test_one_heartbeat_serves_all_of_a_processs_runs(world):
     wire = await world.proxy()
     worker = await world.connect(via=wire)
     intents = [await world.intent() for _ in range(40)]
-    for intent in intents * 2:
-        await world.idle_run(worker, intent)
+    leases = {(await world.idle_run(worker, intent))[0]._state.lease.id for intent in intents * 2}
 
     with wire.trap(calls("heartbeat")) as beats:
-        await until(lambda: any(all(m.payload.count(i.encode()) == 1 for i in intents) for m in beats.caught))
+        await until(lambda: any(all(id.encode() in m.payload for id in leases) for m in beats.caught))
 
 
 async def test_a_heartbeat_catches_up_on_more_revocations_than_one_answer_carries(world):

@@ -100,7 +100,8 @@ class Events:
             for answer in bundle.answers:
                 if pulse := _pulse(answer):
                     fault._note(pulse.missed)
-                    quiet = replace(pulse, missed=[], more=False)
+                    # Without `changes` the process asks again, so the news comes once the block has ended.
+                    quiet = replace(pulse, missed=[], more=False, changes=None)
                     answer = replace(answer, body=msgspec.Raw(msgspec.json.encode(quiet)))
                 answers.append(answer)
             forward(message.saying(msgspec.json.encode(replace(bundle, answers=answers))))

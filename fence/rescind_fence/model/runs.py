@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
@@ -270,11 +270,38 @@ class Spend(Request[Decision | None], frozen=True):
         limits.between("the amount", self.amount, 0, limits.AMOUNT)
 
 
+# The epoch of a watch that is there to renew its lease, and wants no news.
+NO_REVOCATIONS = limits.LARGEST_NUMBER
+
+
 class Watch(Struct, frozen=True, array_like=True):
     intent: str
     lease: str
     # The process knows of every revocation up to this one.
     epoch: int
+
+
+class Cursor(NamedTuple):
+    """How far a lease's partition had come. See `records/changes.py`."""
+
+    generation: int
+    announced: int
+    noted: int
+    groups_changed_at: int
+
+
+class Since(Struct, frozen=True, array_like=True):
+    """Asks which intents may have been stopped since a cursor, and for the next cursor."""
+
+    cursor: Cursor | None
+    # After more events than this, it is cheaper for the process to list its intents.
+    most: int
+
+
+class Changes(NamedTuple):
+    cursor: Cursor | None
+    # None if any may have been stopped.
+    intents: list[str] | None
 
 
 class HeartbeatReply(Struct, frozen=True):
@@ -284,6 +311,8 @@ class HeartbeatReply(Struct, frozen=True):
     more: bool
     # Their partitions did not answer, so they are neither renewed nor known to be lost.
     unheard: tuple[str, ...] = ()
+    # By lease. Without it, as from release 0.1, a process goes on listing its intents.
+    changes: dict[str, Changes] | None = None
 
 
 class Heartbeat(Request[HeartbeatReply], frozen=True):
@@ -295,6 +324,10 @@ class Heartbeat(Request[HeartbeatReply], frozen=True):
     session: str
     lease_seconds: float
     watches: list[Watch]
+    # By the lease of a watch.
+    since: dict[str, Since] = field(default_factory=dict)
+    # False for the rest of a list, whose leases have just been renewed.
+    renews: bool = True
 
     def check(self) -> None:
         _check_lease(self.session, self.lease_seconds)
@@ -303,6 +336,9 @@ class Heartbeat(Request[HeartbeatReply], frozen=True):
             limits.name("intent id", watch.intent)
             limits.identifier("lease", watch.lease)
             limits.between("epoch", watch.epoch, 1)
+        limits.count("cursors", len(self.since), len(self.watches))
+        for since in self.since.values():
+            limits.between("most", since.most, 0, limits.WATCHES)
 
 
 def _check_lease(session: str, seconds: float) -> None:

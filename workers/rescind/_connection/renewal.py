@@ -14,11 +14,18 @@ from rescind._connection.calls import Caller
 from rescind_fence import limits
 from rescind_fence.errors import NotFound, RescindError, Unavailable
 from rescind_fence.model.intents import Revocation
-from rescind_fence.model.runs import Channel, GetRun, Heartbeat, RunName, RunNews, TellRuns, Watch
+from rescind_fence.model.runs import (
+    NO_REVOCATIONS,
+    Channel,
+    GetRun,
+    Heartbeat,
+    RunName,
+    RunNews,
+    TellRuns,
+    Watch,
+)
 
 HEARTBEAT_BATCH = 250
-# For a run that is opening or leaving, which needs its lease and no news.
-_NO_REVOCATIONS = limits.LARGEST_NUMBER
 
 
 class Watched(Protocol):
@@ -56,7 +63,7 @@ class Renewal:
         held = [(run, lease) for run in (*runs, *leaving) if (lease := run.lease) and not lease.expired]
         epochs: dict[tuple[str, str], int] = {}
         for run, lease in held:
-            heard = run.heard_through if run in listening else _NO_REVOCATIONS
+            heard = run.heard_through if run in listening else NO_REVOCATIONS
             epochs[run.intent, lease.id] = min(heard, epochs.get((run.intent, lease.id), heard))
         watches = [Watch(intent, lease, epoch) for (intent, lease), epoch in epochs.items()]
         missed, lost = await self._send(caller, watches, {lease for _, lease in held})
@@ -82,7 +89,7 @@ class Renewal:
                 self._opening[name] = issued.lease
 
         await asyncio.gather(*(look_up(name) for name in names if name not in self._opening))
-        watches = {lease: Watch(name.intent, lease, _NO_REVOCATIONS) for name, lease in self._opening.items()}
+        watches = {lease: Watch(name.intent, lease, NO_REVOCATIONS) for name, lease in self._opening.items()}
         await self._send(caller, list(watches.values()), set())
 
     async def _send(

@@ -1,22 +1,23 @@
 """Delivers stops to this process's runs, and renews their leases.
 
 A stop arrives at once as a NATS event, or with the next heartbeat if the event was lost. Either way it goes
-to `RunState.hear`, which fires the run's token.
+to `RunState.hear`, which fires the run's token. A heartbeat does no work for an idle run; see `LeaseWatch`.
 """
 
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import TypeVar
 
 from nats.aio.msg import Msg
 from opentelemetry.trace import SpanKind
 
 from rescind._cancellation.token import Lease
 from rescind._connection.calls import Caller, new_id
+from rescind._connection.lease_watch import LeaseWatch
 from rescind._connection.renewal import HEARTBEAT_BATCH, Renewal, Watched
 from rescind._connection.standby import Standby
 from rescind._shared.discovery import Profile
@@ -27,6 +28,8 @@ from rescind_fence.model.history import Notice
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.runs import Authority, Channel, Heartbeat, Watch
 from rescind_fence.model.tokens import Hello
+
+T = TypeVar("T")
 
 log = logging.getLogger("rescind")
 
@@ -42,6 +45,9 @@ class Watcher:
         # An outage may begin just before a heartbeat is due and end just after one has failed.
         self.lease_seconds = lease + 3 * self._interval
         self._runs: dict[str, set[Watched]] = {}
+        # Runs that no heartbeat has seen with a lease yet; and the others, by their lease.
+        self._new: set[Watched] = set()
+        self._held: dict[Lease, LeaseWatch] = {}
         self._leaving: set[Watched] = set()
         self._leases: dict[str, Lease] = {}
         self._renewal = Renewal(self.session, self.lease_seconds, self._interval)
@@ -61,12 +67,16 @@ class Watcher:
         self._standby.start()
         others = self._runs.setdefault(run.intent, set())
         others.add(run)
+        self._new.add(run)
         if len(others) == 1:
             await self._caller.bus.listen(
                 subjects.events(self._tenant, run.intent), partial(self._event, run.intent)
             )
 
     async def remove(self, run: Watched) -> None:
+        self._new.discard(run)
+        if run.lease in self._held:
+            self._held[run.lease].remove(run)
         others = self._runs.get(run.intent, set())
         others.discard(run)
         if not others and self._runs.pop(run.intent, None) is not None:
@@ -114,8 +124,8 @@ class Watcher:
             while True:
                 started, more = time.monotonic(), False
                 try:
-                    if watches := self._watches():
-                        more, last_heard = await self._beat_all(watches), started
+                    if held := self._to_renew():
+                        more, last_heard = await self._beat_all(held), started
                     elif started - last_heard > _IDLE_SECONDS:
                         last_heard = started
                         await self._caller.call(Hello())
@@ -131,29 +141,47 @@ class Watcher:
             for lease in list(self._leases.values()):
                 lease.lose(Channel.LOCAL)
 
-    def _watches(self) -> list[Watch]:
-        oldest: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for intent, runs in self._runs.items():
-            for run in runs:
-                if run.lease and not run.lease.expired:
-                    oldest[intent, run.lease.id].append(run.heard_through)
-        return [Watch(intent, lease, min(epochs)) for (intent, lease), epochs in oldest.items()]
+    def _to_renew(self) -> list[LeaseWatch]:
+        for run in list(self._new):
+            if lease := run.lease:
+                self._new.remove(run)
+                if lease not in self._held:
+                    self._held[lease] = LeaseWatch(lease)
+                self._held[lease].add(run)
+        self._held = {lease: held for lease, held in self._held.items() if held.runs and not lease.expired}
+        return list(self._held.values())
 
-    async def _beat_all(self, watches: list[Watch]) -> bool:
-        """Spread over half an interval, so that a large process's beat does not arrive as a burst."""
-        spread = self._interval / 2 / len(watches)
-        starts = range(0, len(watches), HEARTBEAT_BATCH)
-        return any(
-            await asyncio.gather(
-                *(self._beat(watches[at : at + HEARTBEAT_BATCH], at * spread) for at in starts)
-            )
-        )
+    async def _beat_all(self, held: list[LeaseWatch]) -> bool:
+        """Renew the leases and move their cursors, and then list the intents that are still due.
 
-    async def _beat(self, watches: list[Watch], delay: float) -> bool:
+        In that order, since a list that was read before its cursor could miss a stop.
+        """
+        # A list that is sent every time is spread out, so that a large one does not arrive as a burst.
+        spread = self._interval / 2 if any(each.listing for each in held) else 0
+        more = await self._send([self._renewing(some) for some in _batches(held)], 0)
+        due = [watch for each in held if each.heard for watch in each.watches()]
+        lists = [Heartbeat(self.session, self.lease_seconds, some, renews=False) for some in _batches(due)]
+        return await self._send(lists, spread) or more
+
+    def _renewing(self, held: list[LeaseWatch]) -> Heartbeat:
+        request = Heartbeat(self.session, self.lease_seconds, [])
+        for each in held:
+            each.add_to(request, HEARTBEAT_BATCH // len(held))
+        return request
+
+    async def _send(self, requests: list[Heartbeat], spread: float) -> bool:
+        """Waits for all, even if one fails: a late answer must not be taken for one to the next heartbeat."""
+        beats = (self._beat(request, n * spread / len(requests)) for n, request in enumerate(requests))
+        results = await asyncio.gather(*beats, return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return any(results)
+
+    async def _beat(self, request: Heartbeat, delay: float) -> bool:
         await asyncio.sleep(delay)
         asked_at = time.monotonic()
-        leases = [self._leases[id] for id in {watch.lease for watch in watches} if id in self._leases]
-        request = Heartbeat(self.session, self.lease_seconds, watches)
+        leases = [self._leases[id] for id in {watch.lease for watch in request.watches} if id in self._leases]
         reply = await self._caller.call(request, resend_after=self._interval)
         # Revocations first: they say more than a lost lease does.
         for intent, revocation in reply.missed:
@@ -162,7 +190,10 @@ class Watcher:
             if lease.id in reply.lost_leases:
                 lease.lose(Channel.HEARTBEAT)
             elif lease.id not in reply.unheard:
-                lease.renew(asked_at + self.lease_seconds)
+                if request.renews:
+                    lease.renew(asked_at + self.lease_seconds)
+                if held := self._held.get(lease):
+                    held.answered(request, reply)
         return reply.more
 
     async def _beat_from_thread(self, caller: Caller) -> None:
@@ -199,3 +230,7 @@ class Watcher:
             for run in runs:
                 if run.lease is lease:
                     run.stop(None, via)
+
+
+def _batches(items: list[T]) -> list[list[T]]:
+    return [items[at : at + HEARTBEAT_BATCH] for at in range(0, len(items), HEARTBEAT_BATCH)]
