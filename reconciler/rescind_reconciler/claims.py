@@ -28,6 +28,9 @@ U = TypeVar("U")
 Work = Callable[[], Awaitable[None]]
 
 _A_FEW = 8
+# A tenant's walks under way. With two, one is decided while Redis writes the other. More would only queue
+# ahead of the tenant's checks and reports.
+_WALKS = 2
 # The event loop's timers count in milliseconds, and may fire that much before their time.
 _EARLY = 0.002
 
@@ -104,6 +107,8 @@ class StoreJobs:
         self._store, self._handle, self._ageing = store, handle, ageing
         self.keys = {partition.jobs for partition in store.partitions}
         self._had_some: set[PartitionKeys] = set()
+        # By tenant; and the partitions with a walk that waits for one of those to end.
+        self._walking, self._next_walks = Counter[str](), set[PartitionKeys]()
 
     async def choose(self, room: int, written: Container[str]) -> list[Claim]:
         store, share = self._store, self._store.share(room)
@@ -116,19 +121,37 @@ class StoreJobs:
             return oldest + await due(store, partition, partition.jobs, share, newest_first=True)
 
         likely = [p for p in store.partitions if p in self._had_some or p.jobs in written]
+        self._had_some = set()
         found = await asyncio.gather(*map(of, likely))
-        self._had_some = {claims[0].partition for claims in found if claims}
         waiting = sorted({claim for claims in found for claim in claims}, key=lambda c: c.turn(self._ageing))
         # Tenants alternate, so that one's backlog does not come before another's first job.
-        seen = Counter[str]()
-        depths = []
+        seen, walking, turns = Counter[str](), self._walking.copy(), []
         for claim in waiting:
-            depths.append(seen[claim.job.tenant])
-            seen[claim.job.tenant] += 1
-        return [waiting[n] for n in sorted(range(len(waiting)), key=depths.__getitem__)[:room]]
+            tenant = claim.job.tenant
+            if claim.job.kind == "walk":
+                walking[tenant] += 1
+                if walking[tenant] > _WALKS:
+                    self._next_walks.add(claim.partition)
+                    continue
+            turns.append((seen[tenant], claim))
+            seen[tenant] += 1
+        self._had_some |= {claim.partition for _, claim in turns}
+        return [claim for _, claim in sorted(turns, key=lambda turn: turn[0])[:room]]
 
     def start(self, claim: Claim) -> Work:
-        return partial(self._handle, claim)
+        if claim.job.kind != "walk":
+            return partial(self._handle, claim)
+        self._walking[claim.job.tenant] += 1
+
+        async def walk() -> None:
+            try:
+                await self._handle(claim)
+            finally:
+                self._walking -= Counter([claim.job.tenant])
+                self._had_some |= self._next_walks
+                self._next_walks.clear()
+
+        return walk
 
 
 class JobQueue:

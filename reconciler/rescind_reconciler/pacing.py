@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+_LONGEST_SLOW_WAIT = 600_000
+
 
 class Limit(Struct, frozen=True):
     """The most that one tenant's target is asked, by all replicas together."""
@@ -41,3 +43,7 @@ class Pacing(Struct, frozen=True):
     def backoff(self, age: int) -> int:
         """Wait a quarter of the time spent so far: exponential, with no counter to store."""
         return max(self.shortest_wait, min(age // 4, self.longest_wait))
+
+    def slow_backoff(self, age: int) -> int:
+        """Wait as long again: thousands of jobs that looked often would slow real work."""
+        return max(self.shortest_wait, min(age, _LONGEST_SLOW_WAIT))

@@ -11,7 +11,7 @@ from rescind_fence.records.groups import Membership
 from rescind_fence.rules import groups as rules
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, Txn, together
+from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, together
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -48,12 +48,8 @@ async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> t
 
 async def _apply_one(store: Store, keys: IntentKeys) -> None:
     state = await store.read(keys.partition, intents.state(keys, scopes.ROOT))
-    txn: Txn | None
-    if behind := [membership for membership in state.groups if membership.pending]:
-        oldest = min(behind, key=lambda membership: membership.pending[0].at)
-        txn = rules.apply_stop(keys, state, oldest, store.now())
-    else:
-        txn = intent_rules.expire(keys, state, store.now())
+    stop = rules.apply_stop(keys, state, store.now())
+    txn = stop[1] if stop else intent_rules.expire(keys, state, store.now())
     if txn:
         # If a guard fails, someone else has done it or changed the intent. The caller reads again.
         await store.commit(keys.partition, txn)

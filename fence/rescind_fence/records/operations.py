@@ -215,18 +215,21 @@ def tally(keys: IntentKeys, scope: str, epoch: int, since: int = 0) -> Query[dic
     With `since`, count those admitted from that epoch on, once for each epoch in which they were tried.
     """
 
-    def count(bucket: Bucket) -> Query[int]:
-        if not since:
-            return index.count_as_of(keys.index, bucket, scope, epoch)
-        spans = (index.at(family, scope, since=since, before=epoch) for family in families([bucket], since))
-        return queries.count(keys.index, *spans)
-
     def parse(found: list[int]) -> dict[Bucket, int]:
         counts = dict(zip(Bucket, found[:-1], strict=True))
         counts[Bucket.NOT_FOUND] -= counts[Bucket.FAILED] + found[-1]
         return counts
 
-    return each([*map(count, Bucket), unfenced_placeholders.count(keys, scope, epoch, since)]).map(parse)
+    buckets = [in_bucket(keys, bucket, scope, epoch, since) for bucket in Bucket]
+    return each([*buckets, unfenced_placeholders.count(keys, scope, epoch, since)]).map(parse)
+
+
+def in_bucket(keys: IntentKeys, bucket: Bucket, scope: str, epoch: int, since: int) -> Query[int]:
+    """One of the counts of `tally`, as the index has it: `not_found` includes its stand-ins."""
+    if not since:
+        return index.count_as_of(keys.index, bucket, scope, epoch)
+    spans = (index.at(family, scope, since=since, before=epoch) for family in families([bucket], since))
+    return queries.count(keys.index, *spans)
 
 
 def none_in(

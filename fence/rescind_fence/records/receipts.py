@@ -62,17 +62,21 @@ def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
 
 
 def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any], since: int = 0) -> Query[Tally]:
-    where, stage = (keys, scope, epoch), optional(Get(*_stage(keys, epoch)), Stage)
+    where = keys, scope, epoch
     incomplete = recovery.doubt(keys).map(lambda lost: lost is not None and epoch > lost)
     return build(
         Tally,
         operations.tally(*where, since),
         runs.tally(*where, since),
-        stage,
+        stage(keys, epoch),
         incomplete,
         unfenced.names(*where, since),
         *more,
     )
+
+
+def stage(keys: IntentKeys, epoch: int) -> Query[Stage | None]:
+    return optional(Get(*_stage(keys, epoch)), Stage)
 
 
 def advance(keys: IntentKeys, cause: Revocation, before: Stage | None, after: Stage) -> tuple[Guard, Write]:

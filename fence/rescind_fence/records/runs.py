@@ -180,6 +180,12 @@ def tally(keys: IntentKeys, scope: str, epoch: int, since: int = 0) -> Query[dic
     return counts.map(lambda found: dict(zip(RunState, found, strict=True)))
 
 
+def live(keys: IntentKeys, scope: str, epoch: int, since: int = 0) -> Query[int]:
+    """How many of the runs that `tally` counts have yet to end."""
+    families = f"run.{RunState.RUNNING}", f"run.{RunState.BLOCKED}"
+    return queries.count(keys.index, *(index.at(f, scope, since=since, before=epoch) for f in families))
+
+
 def marked(keys: IntentKeys, scope: str, epoch: int, limit: int) -> Query[list[Run]]:
     """Some of the runs that a revocation stopped, of those that had saved a step or a checkpoint."""
     read = Join(keys.index, [index.at(_MARKED, scope, since=epoch)], limit, keys.runs)

@@ -69,8 +69,11 @@ def after(
     return replace(fence, paused=False)
 
 
-def apply_stop(keys: IntentKeys, state: intents.State, membership: records.Membership, now: int) -> Txn:
+def apply_stop(keys: IntentKeys, state: intents.State, now: int) -> tuple[Edit, Txn] | None:
     """Make a member's oldest pending stop a revocation of its own, with an epoch, a receipt and a sweep."""
+    if not (behind := [membership for membership in state.groups if membership.pending]):
+        return None
+    membership = min(behind, key=lambda membership: membership.pending[0].at)
     stop = membership.pending[0]
     role = Role.OWNER if stop.source == Source.USER else Role.SYSTEM
     ctx = RequestContext(Principal("", keys.tenant, stop.actor, role), "", 0, stop.trace_id)
@@ -82,7 +85,7 @@ def apply_stop(keys: IntentKeys, state: intents.State, membership: records.Membe
         epoch = revoke(stop.kind, of_group=stop).epoch
         txn = edit.txn(REVOKING_EVENTS[stop.kind])
     records.apply_stop(keys, txn, membership, stop.generation, epoch)
-    return txn
+    return edit, txn
 
 
 class Account(NamedTuple):

@@ -42,7 +42,7 @@ class Edit:
         self.fence = next((f for f in state.fences if f.scope == change.scope), fences.Fence(change.scope))
         # Those of its next version.
         self.groups = self.head.current.groups
-        self._revocation: intents.Revocation | None = None
+        self.revocation: intents.Revocation | None = None
 
     def require_intent(self) -> None:
         if self.state.head is None:
@@ -118,7 +118,7 @@ class Edit:
         idle: bool = False,
     ) -> intents.Revocation:
         """Take the next epoch, and fence every earlier one in this scope."""
-        made = self._revocation = intents.Revocation(
+        made = self.revocation = intents.Revocation(
             kind=kind,
             epoch=self.head.epoch + 1,
             version=self.head.current.version,
@@ -176,7 +176,7 @@ class Edit:
             txn.write(failed_undos.listed_from(keys, self.now))
         if self.head.current.deadline or (before and before.current.deadline):
             txn.write(*records.set_deadline(keys, None if self._ended() else self.head.current.deadline))
-        if made := self._revocation:
+        if made := self.revocation:
             txn.write(
                 *records.save_revocation(keys, made, self.now), *task_slots.free_beneath(keys, made.scope)
             )
@@ -218,7 +218,7 @@ class Edit:
             return not fence.scope and fence.hold is not None and fence.hold.kind is intents.StopKind.BLOCKED
 
         # A policy's denial outlasts a pause, and nothing else.
-        moved_on = self._revocation and self._revocation.kind not in intents.SUSPENSIONS
+        moved_on = self.revocation and self.revocation.kind not in intents.SUSPENSIONS
         if moved_on or any(map(blocked, (self.fence, *self.state.fences))):
             return [intent_marks.set_stuck(self.keys, blocked(self.fence))]
         return []

@@ -1,6 +1,6 @@
 """What becomes of a task when its run ends, and when its version does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from rescind_fence.model.runs import Ending, RunOutcome
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import fences, inbox_waits, intents
 from rescind_fence.records import tasks as records
+from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.records.tasks import Record
 from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, each, together
 from rescind_fence.transactions.steps import Put
@@ -75,6 +76,19 @@ def settled(found: TaskSnapshot, task: Record, now: int) -> Record:
     if task.state in ENDED:
         return task
     return replace(task, state=TaskState(fate), dropped=not found.task.run)
+
+
+def settle_all(keys: IntentKeys, found: Iterable[TaskSnapshot | None], now: int) -> tuple[int, Txn]:
+    """Record what `settled` says of waiting tasks. Also gives the number that start again."""
+    txn, restarted, dead = Txn(), 0, set[Subqueue]()
+    for one in found:
+        if one and one.fate and not one.task.run:
+            after = settled(one, one.task, now)
+            txn.include(records.save(keys, one.stored, after))
+            restarted += after.state is TaskState.QUEUED
+            dead.add(one.task.subqueue(keys.id))
+    txn.write(*(write for subqueue in dead for write in subqueue.drop(keys)))
+    return restarted, txn
 
 
 def renewed(task: Record, version: Version, now: int) -> Record:

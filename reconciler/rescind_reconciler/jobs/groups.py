@@ -1,23 +1,32 @@
 """Finishing a group's stop: copies that a dead replica left unmade, and members not yet reached."""
 
+import asyncio
 import logging
+from collections import deque
+from collections.abc import Sequence
 from functools import partial
 
-from rescind_fence.actions import current_state
+from rescind_fence import scopes, timestamps, tracing
 from rescind_fence.actions import groups as actions
-from rescind_fence.actions.damage import Damaged, unless_damaged
+from rescind_fence.actions.batch_reads import read_each
+from rescind_fence.actions.damage import Damaged
 from rescind_fence.model.operations import State
 from rescind_fence.records import groups as records
 from rescind_fence.records import intents, operations, task_slots
+from rescind_fence.rules import groups as rules
+from rescind_fence.rules import sweeps
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Txn, constant, index, queries, together
+from rescind_fence.transactions import IntentKeys, Txn, index, queries, together
 from rescind_fence.transactions.jobs import Job
-from rescind_reconciler.claims import Claim, a_few_at_a_time
+from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
 log = logging.getLogger("rescind.reconciler")
 
-_BATCH = 32
+# Members that are read and written together. A set holds Redis, and the event loop, for a few milliseconds.
+_SET = 16
+# Members in one step of a job.
+_TRIAGED, _WALKED = 32, 256
 # What cannot wait for the walk, most urgent first. Each is in a partition's listing of a tenant.
 _URGENT = [
     task_slots.ALL,
@@ -38,21 +47,23 @@ async def triage(store: Store, pacing: Pacing, claim: Claim) -> None:
     partition, (_, tenant, group, place) = claim.partition, claim.job
     phase, cursor = int(place.partition(".")[0]), place.partition(".")[2]
     spans = index.resume([_URGENT[phase]], cursor or None)
-    query = together(
-        records.copies(partition, tenant, [group]), queries.members(partition.intents(tenant), spans, _BATCH)
-    )
+    listed = queries.members(partition.intents(tenant), spans, _TRIAGED)
+    query = together(records.copies(partition, tenant, [group]), listed)
     [fence], batch = await store.read(partition, query)
     if fence is None or (stop := fence.last_stop) is None:
         return
 
     turn = partial(records.triage_turn, stop)
-    members = [store.intent(tenant, intent) for intent in {entry.rpartition("\0")[2] for entry in batch}]
-    found = await a_few_at_a_time(partial(_catch_up, store), members)
+    found = _members(store, tenant, batch)
+    await _catch_up(store, pacing, found)
     txn = Txn()
-    for keys, joined in zip(members, found, strict=True):
-        sweeps = (intents.reconciliation(keys, m.epoch) for m in joined if m.group == group and phase)
-        txn.write(*(job.bring_forward(partition.jobs, turn(phase)) for job in sweeps))
-    phase, cursor = (phase, index.cursor(batch[-1])) if len(batch) == _BATCH else (phase + 1, "")
+    if phase:
+        joined = await read_each(store, [(keys, records.memberships(keys)) for keys in found])
+        for keys, memberships in zip(found, joined, strict=True):
+            own = () if isinstance(memberships, Damaged) else (m for m in memberships if m.group == group)
+            jobs = (intents.reconciliation(keys, membership.epoch) for membership in own)
+            txn.write(*(job.bring_forward(partition.jobs, turn(phase)) for job in jobs))
+    phase, cursor = (phase, index.cursor(batch[-1])) if len(batch) == _TRIAGED else (phase + 1, "")
     if phase < len(_URGENT):
         txn.write(Job("triage", tenant, group, f"{phase}.{cursor}").schedule(partition.jobs, turn(phase) + 1))
     await store.commit(partition, txn)
@@ -69,11 +80,10 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     spans = index.resume(
         [records.members(group)], index.cursor(entry) if generation == stop.generation else None
     )
-    batch = await store.read(partition, queries.members(partition.intents(tenant), spans, _BATCH))
-    members = [store.intent(tenant, found.rpartition("\0")[2]) for found in batch]
-    await a_few_at_a_time(partial(_catch_up, store), members)
+    batch = await store.read(partition, queries.members(partition.intents(tenant), spans, _WALKED))
+    await _catch_up(store, pacing, _members(store, tenant, batch))
 
-    more = len(batch) == _BATCH
+    more = len(batch) == _WALKED
     reached = stop.generation, batch[-1] if more else ""
     saved = await store.commit(
         partition, records.save_walked(partition, tenant, group, (generation, entry), reached)
@@ -81,10 +91,42 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     return store.now() if more or not saved else None
 
 
-async def _catch_up(store: Store, keys: IntentKeys) -> list[records.Membership]:
-    found = await unless_damaged(keys.id, current_state.read_with_groups(store, keys, constant(None)))
-    if isinstance(found, Damaged):
-        # The group's fence holds it all the same, and the stop is applied when it can next be read.
-        log.error("a group's stop goes on past the intent %r: %s", found.name, found.why)
-        return []
-    return found[0]
+def _members(store: Store, tenant: str, entries: Sequence[str]) -> list[IntentKeys]:
+    return [store.intent(tenant, id) for id in dict.fromkeys(entry.rpartition("\0")[2] for entry in entries)]
+
+
+async def _catch_up(store: Store, pacing: Pacing, members: Sequence[IntentKeys]) -> None:
+    """A member that has more to do joins the next set, so it holds up no other."""
+    left = deque(members)
+    while left:
+        some = [left.popleft() for _ in range(min(_SET, len(left)))]
+        left += await _apply_stops(store, pacing, some)
+
+
+async def _apply_stops(store: Store, pacing: Pacing, members: Sequence[IntentKeys]) -> list[IntentKeys]:
+    """Apply each member's oldest pending stop. Returns those that lost a race, or have another."""
+    states = await read_each(store, [(k, intents.state(k, scopes.ROOT, holds=False)) for k in members])
+    stops, now = [], store.now()
+    for keys, state in zip(members, states, strict=True):
+        if isinstance(state, Damaged):
+            # The group's fence holds it all the same, and the stop is applied when it can next be read.
+            log.error("a group's stop goes on past the intent %r: %s", state.name, state.why)
+        elif stop := rules.apply_stop(keys, state, now):
+            stops.append(stop)
+
+    revoked = [(edit, txn, edit.revocation) for edit, txn in stops if edit.revocation]
+    reads = [(e.keys, together(sweeps.snapshot(e.keys, c), sweeps.waiting(e.keys, c))) for e, _, c in revoked]
+    for (edit, txn, cause), found in zip(revoked, await read_each(store, reads), strict=True):
+        # A damaged task does not keep the stop from its intent. The sweep's own job will meet it.
+        if isinstance(found, Damaged):
+            continue
+        with tracing.continuing("reconcile", cause.traceparent or "", intent=edit.keys.id, epoch=cause.epoch):
+            wait = pacing.slow_backoff(now - timestamps.from_date(cause.at))
+            sweeps.finish_with(txn, edit, *found, look_again=now + wait)
+
+    won = await asyncio.gather(*(store.commit(edit.keys.partition, txn) for edit, txn in stops))
+    return [
+        edit.keys
+        for (edit, _), applied in zip(stops, won, strict=True)
+        if not applied or sum(len(membership.pending) for membership in edit.state.groups) > 1
+    ]

@@ -3,44 +3,19 @@
 from rescind_fence import measures
 from rescind_fence.actions import current_state
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.intents import Change, Revocation, StopKind
-from rescind_fence.model.tasks import TaskState
+from rescind_fence.model.intents import Change
 from rescind_fence.records import history, intents, task_queues
 from rescind_fence.records import tasks as records
 from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.rules import intents as intent_rules
-from rescind_fence.rules import task_lifecycle
+from rescind_fence.rules import sweeps, task_lifecycle
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, Txn, index, queries, system, together
-from rescind_fence.transactions.jobs import Job, Kind, Rank
-from rescind_fence.transactions.steps import Span
+from rescind_fence.transactions import Txn, index, queries, system, together
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
 _BATCH = 32
-
-
-async def follow_up(
-    store: Store, keys: IntentKeys, ctx: RequestContext, cause: Revocation, dropped: int
-) -> Txn:
-    """What a revocation's first sweep writes for the tasks that it found waiting."""
-    txn = Txn()
-    if not (dropped or cause.kind is StopKind.SUPERSEDED):
-        return txn
-    # Counted again, without those that an earlier stop had dropped.
-    counts = together(
-        records.count(keys, _spans("restart", cause)), records.count(keys, _spans("collect", cause))
-    )
-    restarting, dropped = await store.read(keys.partition, counts)
-    if restarting:
-        txn.write(Job.of("restart", keys, str(cause.epoch)).schedule(keys.partition.jobs, store.now()))
-    if dropped:
-        txn.measure(measures.DROPPED.of(dropped))
-        collect = Job.of("collect", keys, str(cause.epoch))
-        txn.write(collect.schedule(keys.partition.jobs, store.now(), Rank.COLLECT))
-        txn.write(history.append(keys, ctx, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped))
-    return txn
 
 
 async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
@@ -48,20 +23,14 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     keys = store.intent(claim.job.tenant, claim.job.owner)
     if (cause := await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))) is None:
         return None
-    rows = await store.read(keys.partition, records.indexed(keys, _spans(claim.job.kind, cause), _BATCH + 1))
-    if not rows:
+    spans = sweeps.task_spans(claim.job.kind, cause)
+    if not (rows := await store.read(keys.partition, records.indexed(keys, spans, _BATCH + 1))):
         return None
     wanted, last = [(s.record.id, s.record.scope) for _, s in rows[:_BATCH]], len(rows) <= _BATCH
     query = together(intents.existing_head(keys), task_lifecycle.snapshots(keys, wanted))
     head, snapshots = await current_state.read(store, keys, query)
-    txn, now, restarted, dead = Txn([intents.at_epoch(keys, head.epoch)]), store.now(), 0, set[Subqueue]()
-    for found in snapshots:
-        if found and found.fate and not found.task.run:
-            after = task_lifecycle.settled(found, found.task, now)
-            txn.include(records.save(keys, found.stored, after))
-            restarted += after.state is TaskState.QUEUED
-            dead.add(found.task.subqueue(keys.id))
-    txn.write(*(write for subqueue in dead for write in subqueue.drop(keys)))
+    restarted, txn = task_lifecycle.settle_all(keys, snapshots, now := store.now())
+    txn.require(intents.at_epoch(keys, head.epoch))
     if restarted:
         ctx = system(keys.tenant, cause.trace_id)
         txn.write(history.append(keys, ctx, now, EventKind.TASKS_RESTARTED, cause, count=restarted))
@@ -97,10 +66,3 @@ async def timer(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         return None
     txn = intent_rules.lift(edit, deferral).txn
     return None if txn and await store.commit(keys.partition, txn) else store.now()
-
-
-def _spans(kind: Kind, cause: Revocation) -> list[Span]:
-    restarts = cause.kind is StopKind.SUPERSEDED
-    if kind == "restart":
-        return records.ended_by(cause, records.ROOTS if restarts else ())
-    return records.ended_by(cause, [records.Family.WAITING] if restarts else records.QUEUED)
