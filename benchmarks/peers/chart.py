@@ -11,8 +11,9 @@ from benchmarks.peers.rounds import Gap
 _PANELS = ("stop_p50", "effect_p50", "rate", "all_stopped")
 _MARGIN, _PANEL_WIDTH, _NAMES, _AXIS, _LINE, _HEADING, _FOOT = 20, 460, 168, 210, 21, 30, 46
 _CAVEATS = (
+    "Rescind and the floor write before and after an effect. Restate, DBOS and a local activity write after.",
     "Temporal is its development server, and a local activity is not durable before the next begins. "
-    "Celery's cancel returns before it is durable."
+    "Celery's cancel returns before it is durable.",
 )
 # It has a background of its own, since a page's theme need not be the system's.
 _STYLE = """
@@ -40,9 +41,9 @@ def as_svg(run: Run) -> str:
         for column, row in enumerate(pair):
             parts += _panel(run, row, _MARGIN + column * _PANEL_WIDTH, top)
         top += _HEADING + _LINE * max(len(run.table[row]) for row in pair) + _FOOT
-    parts.append(_text(_MARGIN, top, f"Medians and ranges of rounds, on log scales. {run.machine}.", "faint"))
-    parts.append(_text(_MARGIN, top + 16, _CAVEATS, "faint"))
-    width, height = 2 * (_MARGIN + _PANEL_WIDTH), top + 16 + _MARGIN
+    notes = f"Medians and ranges of rounds, on log scales. {run.machine}.", *_CAVEATS
+    parts += [_text(_MARGIN, top + 16 * number, note, "faint") for number, note in enumerate(notes)]
+    width, height = 2 * (_MARGIN + _PANEL_WIDTH), top + 16 * len(_CAVEATS) + _MARGIN
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}">',

@@ -17,11 +17,11 @@ class Row(NamedTuple):
 ROWS = {
     "stop_p50": Row("stop", "Cancel to stop, p50", "seconds"),
     "stop_p99": Row("stop", "Cancel to stop, p99", "seconds"),
-    "effect_p50": Row("effect", "One recorded effect, p50", "seconds"),
+    "effect_p50": Row("effect", "One effect, p50", "seconds"),
     "rate": Row("rate", "Effects a second, {at_once} at once", "a second"),
     "all_stopped": Row("crowd", "{crowd:,} running, all stopped", "seconds"),
-    "frozen": Row("frozen", 'Frozen worker acts after "cancelled"', "count"),
-    "late": Row("late", "Effects that land after the cancel call returned", "count"),
+    "frozen": Row("frozen", "A frozen worker pays after a cancel", "count"),
+    "late": Row("late", "Land after a cancel has returned", "count"),
 }
 
 

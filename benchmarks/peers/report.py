@@ -1,18 +1,21 @@
-"""A run's figures, settings and verdicts, as text and as JSON."""
+"""A run's figures, settings and verdicts, as text with Markdown tables, and as JSON."""
 
 import json
+import statistics
 import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from benchmarks.peers.figures import ROWS, Figure, Table, amount, title
+from benchmarks.peers.figures import ROWS, Figure, Table, title
 from benchmarks.peers.rounds import SLOW_SECONDS, Gap, Record
 from benchmarks.peers.target import PAYMENT_SECONDS
 from benchmarks.peers.trials import REST_SECONDS, Sizes
-from benchmarks.peers.verdicts import Verdict
+from benchmarks.peers.verdicts import MISSED, Verdict
 
 _WIDTH = 110
 _NAME = 28
+_COLUMN = 48
+_PROCESSES = {"worker": "Worker", "server": "Server", "store": "Redis or PostgreSQL", "NATS": "NATS"}
 
 
 class Run(NamedTuple):
@@ -24,7 +27,8 @@ class Run(NamedTuple):
 
 
 def as_text(run: Run) -> str:
-    return "\n".join([run.machine, *_method(run), *_settings(run), *_figures(run), *_verdicts(run)])
+    parts = _method, _settings, _speeds, _samples, _cpu, _payments, _verdicts
+    return "\n".join([run.machine, *(line for part in parts for line in part(run))])
 
 
 def as_json(run: Run) -> str:
@@ -77,30 +81,76 @@ def _settings(run: Run) -> Iterator[str]:
         )
 
 
-def _figures(run: Run) -> Iterator[str]:
-    for row, cells in run.table.items():
-        if cells:
-            yield f"\n{title(row, run.sizes)}"
-        for name, cell in cells.items():
-            shown = _gap(cell) if isinstance(cell, Gap) else _figure(row, cell)
-            said = {each.remark for each in run.records[name].rounds.get(ROWS[row].trial, [])} - {""}
-            yield f"  {name:{_NAME}}{shown}" + (f"; it had said: {' / '.join(sorted(said))}" if said else "")
+def _speeds(run: Run) -> Iterator[str]:
+    rows = [row for row, cells in run.table.items() if cells and ROWS[row].unit != "count"]
+    titles = [title(row, run.sizes) + (", ms" if ROWS[row].unit == "seconds" else "") for row in rows]
+    lines = [[name, *(_speed(row, run.table[row].get(name)) for row in rows)] for name in run.records]
+    return _table(["System", *titles], lines)
 
 
-def _figure(row: str, figure: Figure) -> str:
-    if row == "frozen":
-        return f"{figure.value} of {figure.samples}, {figure.reported} reported"
-    if row == "late":
-        return f"{figure.value} after {figure.samples} cancels, {figure.reported} reported"
-    spread = f"{amount(row, figure.lowest)} to {amount(row, figure.highest)}" if figure.rounds > 1 else ""
-    return f"{amount(row, figure.value):>9}   {spread:24}rounds: {figure.rounds}, samples: {figure.samples:,}"
+def _speed(row: str, cell: Figure | Gap | None) -> str:
+    if not isinstance(cell, Figure):
+        return _gap(cell)
+    scale = 1000 if ROWS[row].unit == "seconds" else 1
+    value, lowest, highest = (_number(each * scale) for each in (cell.value, cell.lowest, cell.highest))
+    return f"{value} ({lowest}\N{EN DASH}{highest})" if cell.rounds > 1 else value
 
 
-def _gap(gap: Gap) -> str:
-    return f"{gap.kind}: {gap.reason}"
+def _number(value: float) -> str:
+    return f"{value:,.{2 if value < 1 else 1 if value < 10 else 0}f}"
+
+
+def _cpu(run: Run) -> Iterator[str]:
+    lines = []
+    for name, cell in run.table["rate"].items():
+        if isinstance(cell, Figure):
+            spent = [result.cpu for result in run.records[name].rounds["rate"]]
+            parts = [statistics.median(each.get(part, 0) for each in spent) for part in _PROCESSES]
+            lines.append([name, *(f"{part * 1000:.2f}" if part else "" for part in [*parts, sum(parts)])])
+    return _table(["CPU for each effect, ms", *_PROCESSES.values(), "In all"], lines)
+
+
+def _payments(run: Run) -> Iterator[str]:
+    lines = []
+    for name, record in run.records.items():
+        frozen, late = (run.table[row].get(name) for row in ("frozen", "late"))
+        said = " / ".join(sorted({each.remark for each in record.rounds.get("frozen", [])}))
+        lines.append([name, *_count(frozen, "{} of {}"), said, *_count(late, "{} after {} cancels")])
+    frozen, late = (title(row, run.sizes) for row in ("frozen", "late"))
+    return _table(["System", frozen, "Reported", "Said before the thaw", late, "Reported"], lines)
+
+
+def _count(cell: Figure | Gap | None, shape: str) -> tuple[str, str]:
+    if not isinstance(cell, Figure):
+        return _gap(cell), ""
+    return shape.format(cell.value, cell.samples), str(cell.reported) if cell.value else ""
+
+
+def _gap(gap: Gap | None) -> str:
+    return "" if not gap else gap.reason if gap.kind == "out of time" else f"{gap.kind}: {gap.reason}"
+
+
+def _samples(run: Run) -> list[str]:
+    cells = run.table["stop_p50"].items()
+    counts = [f"{name} {cell.samples:,}" for name, cell in cells if isinstance(cell, Figure)]
+    return ["", *textwrap.wrap(f"Cancels timed: {'; '.join(counts)}.", _WIDTH)] if counts else []
 
 
 def _verdicts(run: Run) -> Iterator[str]:
-    yield "\nTargets"
-    for target, verdict, evidence in run.verdicts:
-        yield f"  {verdict:12}{target:47}{evidence}"
+    lines = [
+        [target, f"**{verdict}**" if verdict == MISSED else verdict, evidence]
+        for target, verdict, evidence in run.verdicts
+    ]
+    return _table(["Target", "Verdict", "Result"], lines)
+
+
+def _table(titles: list[str], lines: list[list[str]]) -> Iterator[str]:
+    """Markdown, lined up so that it reads in a terminal too. A line with only its name is left out."""
+    if not (lines := [line for line in lines if any(line[1:])]):
+        return
+    lines = [[" ".join(cell.replace("|", "/").split()) for cell in line] for line in [titles, *lines]]
+    widths = [min(max(map(len, column)), _COLUMN) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    yield ""
+    for line in lines:
+        yield f"| {' | '.join(map(str.ljust, line, widths))} |"

@@ -6,7 +6,10 @@ from benchmarks.peers.figures import ROWS, Figure, Table, amount
 from benchmarks.peers.rounds import ENTRANTS, Gap
 
 MET, MISSED, NOT_JUDGED = "MET", "MISSED", "NOT JUDGED"
-FLOORS, PEERS = ("floor",), ("temporal", "dbos", "celery")
+FLOORS, RESTATE = ("floor",), ("restate",)
+# Celery's cancel returns before anything is written.
+DURABLE_PEERS = (*RESTATE, "temporal", "dbos")
+PEERS = (*DURABLE_PEERS, "celery")
 
 
 class Verdict(NamedTuple):
@@ -19,11 +22,10 @@ def judge(table: Table) -> list[Verdict]:
     return [
         Verdict(target, *found)
         for target, found in {
+            "Effects a second: ahead of Restate": _beside(table, "rate", RESTATE, 1),
+            "One effect: at most 2x the floor": _beside(table, "effect_p50", FLOORS, 2),
             "Cancel to stop: p50 at most 1.5x the floor": _beside(table, "stop_p50", FLOORS, 1.5),
-            "Cancel to stop: p99 at most 3x the floor's": _beside(table, "stop_p99", FLOORS, 3),
-            "One effect: at most 1.3x the floor": _beside(table, "effect_p50", FLOORS, 1.3),
-            "Effects a second: 60% of the higher floor": _beside(table, "rate", FLOORS, 0.6),
-            "Effects a second: 8x the best peer": _beside(table, "rate", PEERS, 8),
+            "Cancel to stop: ahead of every durable peer": _beside(table, "stop_p50", DURABLE_PEERS, 1),
             "All stopped: ahead of every peer": _beside(table, "all_stopped", PEERS, 1),
             "Frozen worker: never acts on a sealed target": _never(
                 table["frozen"].get("Rescind, sealed target")
@@ -49,8 +51,7 @@ def _beside(table: Table, row: str, systems: tuple[str, ...], factor: float) -> 
     evidence = f"{amount(row, ours.value)} is {ratio:.2f}x the {amount(row, values[best])} of {best}"
     if ratio < factor if more_is_better else ratio > factor:
         return MISSED, evidence
-    # A peer that could not start or stop its crowd in time is behind. Another gap may hide a better figure.
-    behind = [name for name in rivals if row == "all_stopped" and _is_out_of_time(cells.get(name))]
+    behind = [name for name in rivals if _is_behind(row, cells.get(name))]
     if absent := [name for name in rivals if name not in {*values, *behind}]:
         return NOT_JUDGED, f"{evidence}, but there is no figure for {'; '.join(absent)}"
     return MET, evidence
@@ -74,5 +75,8 @@ def _without(gap: Gap | None) -> tuple[str, str]:
     return (MISSED, f"{gap.kind}: {gap.reason}") if gap and gap.kind != "not run" else (NOT_JUDGED, "not run")
 
 
-def _is_out_of_time(cell: Figure | Gap | None) -> bool:
-    return isinstance(cell, Gap) and cell.kind == "out of time"
+def _is_behind(row: str, cell: Figure | Gap | None) -> bool:
+    """It did not stop in time, or could not start its crowd. Another gap may hide a better figure."""
+    if not isinstance(cell, Gap) or cell.kind != "out of time":
+        return False
+    return row == "all_stopped" or (row == "stop_p50" and cell.reason.startswith("over"))

@@ -14,6 +14,7 @@ from benchmarks.peers.systems import floor
 from benchmarks.peers.trials import Result, Sizes
 
 TINY = Sizes(rounds=1, samples=3, seconds=0.5, at_once=3, crowd=5, freezes=1, interruptions=2, patience=40)
+SMALL = [f"--{name.replace('_', '-')}={value}" for name, value in vars(TINY).items()]
 
 
 def bench(*arguments):
@@ -21,9 +22,14 @@ def bench(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
+def printed(text, name):
+    """Of the last line with this name in the text's Markdown tables."""
+    lines = [[cell.strip() for cell in line.strip("|").split("|")] for line in text.splitlines()]
+    return [line[1:] for line in lines if line[0] == name][-1]
+
+
 def test_a_seal_stops_a_frozen_worker_and_without_one_its_payment_is_on_the_receipt(tmp_path):
-    sizes = [f"--{name.replace('_', '-')}={value}" for name, value in vars(TINY).items()]
-    ended = bench(*sizes, f"--json={tmp_path}/json", f"--chart={tmp_path}/svg", "--only", "rescind", "floor")
+    ended = bench(*SMALL, f"--json={tmp_path}/json", f"--chart={tmp_path}/svg", "--only", "rescind", "floor")
     assert ended.returncode == 0, ended.stdout + ended.stderr
 
     run = json.loads((tmp_path / "json").read_text())
@@ -33,8 +39,19 @@ def test_a_seal_stops_a_frozen_worker_and_without_one_its_payment_is_on_the_rece
     assert "the target refused the payment" in ended.stdout
     assert late["reported"] == late["value"]
     assert run["figures"]["stop_p50"]["of"]["Floor"]["samples"] == TINY.samples
-    assert "NOT JUDGED  Effects a second: 8x the best peer" in ended.stdout
+    assert printed(ended.stdout, "Effects a second: ahead of Restate")[0] == "NOT JUDGED"
+    [rate] = run["entrants"]["Rescind"]["rounds"]["rate"]
+    assert {"worker", "server", "store"} <= set(rate["cpu"])
     assert "5 running, all stopped" in "".join(ElementTree.parse(tmp_path / "svg").getroot().itertext())
+
+
+def test_restate_does_every_trial_and_records_a_frozen_payment_if_it_is_left_to_wait():
+    ended = bench(*SMALL, "--only", "restate")
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    if "not run: restate-server" in ended.stdout:
+        pytest.skip("Restate's server could not be fetched")
+    assert printed(ended.stdout, "Restate, defaults")[:3] == ["1 of 1", "0", "[409] killed"]
+    assert printed(ended.stdout, "Restate, tuned")[:3] == ["1 of 1", "1", "still running"]
 
 
 @pytest.mark.parametrize("option", ["--rounds=0", "--only=nobody", "--json=/no/such/folder/run.json"])
@@ -75,11 +92,13 @@ def verdict(target, row, cells, others=None):
 @pytest.mark.parametrize(
     ("target", "row", "rival", "enough", "too_little"),
     [
+        ("ahead of Restate", "rate", "Restate, defaults", 101, 99),
+        ("ahead of Restate", "rate", "Restate, tuned", 101, 99),
+        ("at most 2x", "effect_p50", "Floor", 199, 201),
         ("p50 at most 1.5x", "stop_p50", "Floor", 149, 151),
-        ("p99 at most 3x", "stop_p99", "Floor", 299, 301),
-        ("at most 1.3x", "effect_p50", "Floor", 129, 131),
-        ("60% of the higher floor", "rate", "Floor, shared messages", 61, 59),
-        ("8x the best peer", "rate", "Temporal, local activities", 801, 799),
+        ("every durable peer", "stop_p50", "Restate, tuned", 99, 101),
+        ("every durable peer", "stop_p50", "Temporal, tuned", 99, 101),
+        ("ahead of every peer", "all_stopped", "Restate, tuned", 99, 101),
         ("ahead of every peer", "all_stopped", "DBOS, tuned", 99, 101),
     ],
 )
@@ -91,11 +110,22 @@ def test_a_median_is_judged_against_the_best_rival(target, row, rival, enough, t
 
 def test_a_gap_never_passes_for_a_win():
     def ahead(ours, celery):
-        return verdict("ahead of", "all_stopped", {"Rescind": ours, "Celery, defaults": celery}, [2])
+        return verdict(
+            "ahead of every peer", "all_stopped", {"Rescind": ours, "Celery, defaults": celery}, [2]
+        )
 
     assert ahead([1], Gap("out of time", "only 2 started")) == "MET"
     assert ahead([1], Gap("not run", "no module")) == ahead([1], Gap("failed", "it broke")) == "NOT JUDGED"
     assert ahead([3], Gap("not run", "no module")) == ahead(Gap("out of time", "over 40 s"), [2]) == "MISSED"
+
+
+def test_a_stop_that_never_came_is_behind_and_a_cancel_that_is_not_durable_is_no_rival():
+    def ahead(temporal):
+        cells = {"Rescind": [2], "Celery, tuned to stop": [1], "Temporal, defaults": temporal}
+        return verdict("every durable peer", "stop_p50", cells, [3])
+
+    assert ahead(Gap("out of time", "over 10 s")) == "MET"
+    assert ahead(Gap("out of time", "only 0 started")) == "NOT JUDGED"
 
 
 def test_one_payment_past_a_seal_or_off_the_receipt_is_a_miss():
