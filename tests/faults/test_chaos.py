@@ -18,17 +18,23 @@ def chaos(*flags, **options):
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
-    ("topology", "seed", "seconds", "faults"),
+    ("topology", "seed", "seconds", "load", "faults"),
     [
-        ("alone", 405, 20, {"restore_redis", "fill_redis_disk", "kill_worker", "kill_plane", "skew_clock"}),
-        ("alone", 164, 14, {"lose_journal", "kill_plane"}),
-        ("plain", 67, 14, {"split", "kill_plane"}),
-        ("sentinel", 812, 14, {"fail_over", "restart_nats"}),
-        ("cluster", 812, 14, {"fail_over", "restart_nats"}),
+        (
+            "alone",
+            405,
+            20,
+            1,
+            {"restore_redis", "fill_redis_disk", "kill_worker", "kill_plane", "skew_clock"},
+        ),
+        ("alone", 164, 14, 2, {"lose_journal", "kill_plane"}),
+        ("plain", 67, 14, 1, {"split", "kill_plane"}),
+        ("sentinel", 812, 14, 1, {"fail_over", "restart_nats"}),
+        ("cluster", 812, 14, 1, {"fail_over", "restart_nats"}),
     ],
 )
-def test_no_guarantee_breaks(topology, seed, seconds, faults):
-    done = chaos("--seed", seed, "--seconds", seconds, "--topology", topology, "--json")
+def test_no_guarantee_breaks(topology, seed, seconds, load, faults):
+    done = chaos("--seed", seed, "--seconds", seconds, "--topology", topology, "--load", load, "--json")
     assert done.stdout, done.stderr
     found = json.loads(done.stdout)
     assert not found["violations"], json.dumps(found["runs"][0]["examples"], indent=1)
@@ -37,6 +43,7 @@ def test_no_guarantee_breaks(topology, seed, seconds, faults):
     assert all(found["counts"][name] for name in ("writes", "revocations", "certain_receipts"))
     # A shorter run may end before its intents are old enough.
     assert seconds < 20 or found["counts"]["archived_intents"]
+    assert seconds < 20 or found["counts"]["turns"]
 
 
 def test_the_seed_fixes_the_faults_and_the_workload():
@@ -72,6 +79,7 @@ def test_the_target_hides_no_repeat_and_honours_a_seal():
     ("flags", "cause"),
     [
         (["--seconds", "nan"], "--seconds"),
+        (["--load", "0"], "--load"),
         (["--fault", "fail_over"], "'alone' has no fault 'fail_over'"),
         (["--keep", __file__], "--keep needs a folder"),
     ],

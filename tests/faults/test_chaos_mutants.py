@@ -51,6 +51,13 @@ MUTANTS = {
         "--seconds 6 --fault delay_events",
         "Failed",
     ),
+    # A turn is told only of what is still unresolved.
+    "the record of interrupted turns": (
+        "fence/rescind_fence/rules/turns.py",
+        {"since = self.conversation.cut_short_from or before.epoch": "since = 0"},
+        "--seconds 4 --fault drop_events",
+        "Briefed",
+    ),
     "the request id": (
         "fence/rescind_fence/store/store.py",
         {'answer_key = ctx.answer_key(partition) if once else ""': 'answer_key, once = "", None'},
@@ -77,7 +84,9 @@ def test_chaos_catches(without, tmp_path):
     for seed in (2, 4, 6, 8, 10):
         done = chaos("--seed", seed, "--keep", tmp_path / "kept", *flags.split(), env=env)
         print(done.stdout, done.stderr)
-        if re.search(rf"^({guarantees}): intent-.*\n +[0-9]+\.[0-9]{{3}}  ", done.stdout, re.MULTILINE):
+        if re.search(
+            rf"^({guarantees}): (intent|chat)-.*\n +[0-9]+\.[0-9]{{3}}  ", done.stdout, re.MULTILINE
+        ):
             break
     else:
         pytest.fail(f"chaos found nothing wrong without {without}")

@@ -19,6 +19,7 @@ from rescind_controlplane.devtools.chaos.logs import (
     Receipt,
     Ruled,
     Told,
+    Turn,
 )
 
 CREATE = Change("c1", "create", "i", "", 1, 2, "made", group="g")
@@ -148,6 +149,69 @@ def test_a_call_is_given_as_failed_only_once_it_is_over_and_never_with_certainty
     assert broken(error, receipt=replace(failed, entries=[Entry("k", "r", 1, "not_committed")])) == {
         "Account"
     }
+
+
+FIRST, BOOKING = Turn("i", "r", 1, 2, 3), replace(CALL, scope="", seat="s")
+DONE = 'DONE: it took effect. Result: "w/1"'
+
+
+def second(words=DONE):
+    """The turn that interrupts the first, and what it is told of that one's call."""
+    return Turn(
+        "i", "r2", 2, 8, 9, f'These tool calls...\n- "book" with {{"seat":"s"}}: {words}.' if words else ""
+    )
+
+
+def in_chat(*more, **changed):
+    """As `broken`, with a conversation that is cancelled after its second turn."""
+    ending = {"cancel": replace(CANCEL, epoch=3), "receipt": replace(RECEIPT, epoch=3)}
+    return broken(FIRST, *more, **{"call": BOOKING, **ending} | changed)
+
+
+def test_nothing_of_a_turn_is_admitted_once_it_is_stopped_or_replaced():
+    late = replace(BOOKING, call="w/2", asked=9.2, at=9.4)
+    assert in_chat(second(), late) == {"Fence"}
+    assert in_chat(second(), replace(late, asked=8.5)) == set()
+    stop = replace(CANCEL, kind="stop_turn")
+    assert (broken(LATE, cancel=stop), broken(NEW_RUN, cancel=stop)) == ({"Fence"}, set())
+
+
+def test_a_turns_receipt_has_all_of_that_turn_and_nothing_else():
+    own, nothing = replace(RECEIPT, turn="r"), replace(RECEIPT, entries=[], outcome="superseded", turn="r2")
+    assert in_chat(own, nothing) == set()
+    assert in_chat(replace(nothing, turn="r")) == {"Account", "Certain"}
+    assert in_chat(replace(own, turn="r2", certain=False)) == {"Account"}
+
+
+def test_a_briefing_says_only_what_is_true():
+    assert in_chat(second()) == in_chat(second("UNKNOWN: it may have taken effect")) == set()
+    assert in_chat(second(), writes=[replace(WRITE, at=9.5)]) == {"Briefed"}
+    for words in (DONE.replace("w/1", "w/9"), "NOT DONE: it had no effect", "FAILED, and", "UNDONE: it"):
+        assert in_chat(second(words)) == {"Briefed"}
+    assert in_chat(second("FAILED, and"), logs.Failed("w/1", "i", 7)) == set()
+
+
+def test_a_briefing_tells_of_every_call_of_a_turn_that_was_cut_short():
+    silent = second("")
+    assert in_chat(silent) == {"Briefed"}
+    assert in_chat(silent, logs.Finished("i", "r", 7)) == in_chat(silent, LOSS) == set()
+    assert in_chat(replace(silent, briefing="There were more calls than these, and")) == set()
+
+
+def test_a_conversation_that_starts_again_is_held_to_its_past_unless_there_was_a_loss():
+    events = [Event(1, "created", 50), replace(CANCELLED, sequence=2, epoch=51)]
+    nothing = replace(RECEIPT, epoch=51, entries=[], outcome="cancelled_before_execution")
+    lines = [FIRST, BOOKING, Audit("i", 31, History("i", 30, 31, events), nothing)]
+    assert {found.guarantee for found in checks.check(Evidence(lines, [WRITE]))} == {"Account", "Certain"}
+    assert checks.check(Evidence([*lines, LOSS], [WRITE])) == []
+
+
+def test_a_revocation_races_only_with_an_operation_that_is_under_way():
+    def racing(**changed):
+        return report.of_run(7, evidence(**changed), [], 0, 40).counts["racing_revocations"]
+
+    assert (racing(), racing(writes=[replace(WRITE, at=10.5)])) == (0, 1)
+    assert racing(writes=[replace(WRITE, at=10.5)], cancel=replace(CANCEL, scope="b")) == 0
 
 
 def test_nothing_may_be_lost_in_a_failover():

@@ -32,6 +32,9 @@ def chaos(
     ] = None,
     seconds: Annotated[float, typer.Option(help="How long each run's faults go on, from 1 to 300.")] = 30,
     runs: Annotated[int, typer.Option(min=1, max=10_000, help="How many runs, with consecutive seeds.")] = 1,
+    load: Annotated[
+        int, typer.Option(min=1, max=100, help="Multiplies each intent's keys and each run's effects.")
+    ] = 1,
     topology: Annotated[
         Literal["alone", "plain", "sentinel", "cluster"],
         typer.Option(help="How Redis is deployed. With sentinel or cluster, NATS has three servers."),
@@ -65,13 +68,14 @@ def chaos(
         plan = schedule.plan(each, seconds, topology, fault or ())
         print(f"seed {each}: ", end="", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory(prefix=f"rescind-chaos-{each}-") as folder:
-            run = uvloop.run(runner.run(Path(folder), each, seconds, topology, plan))
+            run = uvloop.run(runner.run(Path(folder), each, seconds, topology, plan, load))
             if run.violations and keep:
                 run = replace(run, kept=str(shutil.copytree(folder, keep / Path(folder).name)))
         figures = f"{run.counts['operations']:,} operations in {run.seconds:g} s"
         print(f"{figures}, {_verdict(run.violations)}", file=sys.stderr, flush=True)
         done.append(run)
     flags = f"--seconds {seconds:g} --topology {topology}" + "".join(f" --fault {f}" for f in fault or ())
+    flags += f" --load {load}" if load > 1 else ""
     total = report.of_runs(topology, done)
     show(total, lambda _: _render(total, flags), as_json=as_json)
     raise typer.Exit(Exit.FAILED if total.violations else Exit.OK)

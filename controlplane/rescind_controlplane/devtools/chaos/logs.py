@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 # The changes that revoke.
-STOPS = ("cancel", "cancel_group", "amend", "supersede", "pause")
+STOPS = ("cancel", "cancel_group", "amend", "supersede", "pause", "stop_turn")
 
 
 def now() -> float:
@@ -16,7 +16,7 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
-class _Line(Struct, frozen=True, tag=True, omit_defaults=True):
+class _Line(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
     """One line of a process's log. Its `at` is a reading of `now`."""
 
 
@@ -30,7 +30,7 @@ class Change(_Line, frozen=True):
     scope: str
     asked: float
     at: float
-    # `made`; `moot` for a cancel of what was cancelled; `refused`; or `unknown`.
+    # `made`; `moot` for a stop of what was stopped; `refused`; or `unknown`.
     answer: str
     # Of the revocation, if the answer gave one.
     epoch: int = 0
@@ -52,6 +52,27 @@ class Called(_Line, frozen=True):
     # The run was open by `opened`, and had not gone to the gate with this before `asked`.
     opened: float
     asked: float
+    at: float
+    # A tool call's argument. Only a call that has failed is followed by another for the same seat.
+    seat: str = ""
+
+
+class Turn(_Line, frozen=True):
+    """A worker has entered a turn's block. The turn's id is that of its run."""
+
+    intent: str
+    run: str
+    epoch: int
+    asked: float
+    at: float
+    briefing: str = ""
+
+
+class Finished(_Line, frozen=True):
+    """A turn has come to the end of its block. One without this line was cut short."""
+
+    intent: str
+    run: str
     at: float
 
 
@@ -75,7 +96,7 @@ class Told(_Line, frozen=True):
     refusal: str = ""
 
 
-class Entry(Struct, frozen=True, array_like=True):
+class Entry(Struct, frozen=True, array_like=True, gc=False):
     key: str
     run: str
     attempt: int
@@ -96,9 +117,11 @@ class Receipt(_Line, frozen=True):
     live_runs: int = 0
     # Of an archived intent: how many commits its tombstone counts. The entries are then its file's.
     archived: int | None = None
+    # If it is of one turn alone: that turn's id.
+    turn: str = ""
 
 
-class Event(Struct, frozen=True, array_like=True):
+class Event(Struct, frozen=True, array_like=True, gc=False):
     sequence: int
     kind: str
     epoch: int = 0
@@ -158,7 +181,8 @@ class Trouble(_Line, frozen=True):
     at: float
 
 
-Line = Change | Called | Failed | Told | Receipt | History | Audit | Fault | Outage | Ruled | Trouble
+_FromClients = Change | Called | Turn | Finished | Failed | Told | Receipt | History | Audit
+Line = _FromClients | Fault | Outage | Ruled | Trouble
 
 
 class Log:

@@ -18,6 +18,7 @@ import rescind
 from rescind_controlplane.devtools.chaos import commands, logs, workload
 from rescind_controlplane.devtools.chaos.logs import Entry, Log, now
 from rescind_controlplane.devtools.chaos.target_client import Target
+from rescind_fence import limits
 from rescind_fence.forensics import export
 from rescind_fence.forensics.fold import deciding
 
@@ -42,7 +43,7 @@ def _read_archived(folder: Path, archived: rescind.Archived) -> tuple[list[resci
 
 class Owner:
     def __init__(self, config: workload.ProcessConfig, client: rescind.Client, target: Target) -> None:
-        self._seed, self._client, self._target = config.seed, client, target
+        self._seed, self._load, self._client, self._target = config.seed, config.load, client, target
         self._log, self._board = Log(Path(config.folder), config.name), workload.Board(Path(config.folder))
         self._archive = Path(config.folder, workload.ARCHIVE)
         self._tags = (f"change {n}" for n in itertools.count())
@@ -52,7 +53,8 @@ class Owner:
         for number in itertools.count():
             if not self.working:
                 return
-            await self._run_script(lane, f"intent-{lane}-{number}", f"group-{lane // 3}-{number // 4}")
+            intent = f"{'chat' if lane in workload.CHAT_LANES else 'intent'}-{lane}-{number}"
+            await self._run_script(lane, intent, f"group-{lane // 3}-{number // 4}")
 
     async def audit(self, intents: Iterator[str]) -> None:
         """Cancel each intent and log its final receipt and history. The runner asks again after a failure."""
@@ -69,6 +71,8 @@ class Owner:
         if receipt.cause.epoch:
             whole, history = await self._whole(receipt), await self._history(intent)
             self._log.write(logs.Audit(intent, now(), history, whole))
+            if intent.startswith("chat"):
+                await self._read_turns(intent)
             if receipt.needs_person:
                 await self._resolve_tool_calls(intent)
 
@@ -84,17 +88,17 @@ class Owner:
 
     async def _resolve_tool_calls(self, intent: str) -> None:
         """Resolve unanswered tool calls by hand. Effects are left alone, since they must settle unaided."""
-        for op in await self._client.operations(intent, limit=4 * workload.KEYS):
+        for op in await self._operations(intent, None):
             if op.needs_person and op.effect == workload.TOOL:
                 found = await self._target.ask("seal", intent, op.key, op.attempt)
                 state = "committed" if found else "not_committed"
                 await self._client.resolve(intent, op.key, state, reason="audit", attempt=op.attempt)
 
     async def _run_script(self, lane: int, intent: str, group: str) -> None:
-        version, epochs = 1, list[int]()
-        if not await self._change("create", intent, "", version, group):
+        version, epochs, chat = 1, list[int](), lane in workload.CHAT_LANES
+        if not chat and not await self._change("create", intent, "", version, group):
             return await asyncio.sleep(0.1)
-        for after, kind, scope in workload.script(self._seed, intent):
+        for after, kind, scope in workload.script(self._seed, intent, self._load, chat=chat):
             self._board.post(lane, intent, version)
             await asyncio.sleep(after)
             if not self.working:
@@ -104,6 +108,8 @@ class Owner:
                     self._log.write(await self._history(intent))
                     for epoch in epochs[-2:]:
                         self._log.write(await self._whole(await self._client.receipt(intent, epoch=epoch)))
+                    if chat:
+                        await self._read_turns(intent)
                     continue
                 answer = await self._change(kind, intent, scope, version, group)
                 epochs += [epoch] if (epoch := _epoch(kind, answer)) else []
@@ -114,10 +120,23 @@ class Owner:
                     version = known.latest_version
         return None
 
+    async def _read_turns(self, chat: str) -> None:
+        """Log the receipts of its turns, those that the next message interrupted among them."""
+
+        async def read(epoch: int) -> None:
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
+                # That of an archived intent lists nothing.
+                if not (receipt := await self._client.receipt(chat, epoch=epoch)).archived_at:
+                    self._log.write(await self._whole(receipt))
+
+        await asyncio.gather(*(read(turn.receipt) for turn in await self._client.turns(chat) if turn.receipt))
+
     async def _change(self, kind: str, intent: str, scope: str, version: int, group: str) -> object:
         tag, asked, answer = next(self._tags), now(), None
         try:
-            answer, word = await self._send(kind, intent, scope, version, group, tag), "made"
+            answer = await self._send(kind, intent, scope, version, group, tag)
+            # A Stop that finds no turn has no receipt.
+            word = "refused" if answer is None else "made"
         except _REFUSALS:
             word = "refused"
         except _NO_ANSWER:
@@ -146,6 +165,7 @@ class Owner:
             "resume": lambda: client.resume(id, **plain),
             "cancel": lambda: client.cancel(id, **plain),
             "cancel_group": lambda: client.cancel_group(group, reason=tag),
+            "stop_turn": lambda: client.stop_turn(id, reason=tag),
             "reopen": lambda: client.reopen(id, **versioned),
         }
         sent: Awaitable[object] = requests[kind]()
@@ -155,14 +175,24 @@ class Owner:
         """Read all of a receipt's pages, and start again if the counts show that an operation moved."""
         client, intent, epoch = self._client, receipt.intent, receipt.cause.epoch
         while receipt.cursor:
-            rest = await client.operations(
-                intent, epoch=epoch, limit=4 * workload.KEYS, cursor=receipt.cursor
+            rest = await self._operations(
+                intent, receipt.cursor, epoch=epoch, since=receipt.cause.since or None
             )
             listed = list({each.key: each for each in (*receipt.operations, *rest)}.values())
             if Counter(each.state for each in listed) == Counter(receipt.counts):
                 return _receipt(replace(receipt, operations=listed))
             receipt = await client.receipt(intent, epoch=epoch)
         return _receipt(receipt)
+
+    async def _operations(
+        self, intent: str, cursor: str | None, **which: Any
+    ) -> list[rescind.OperationEntry]:
+        found = list[rescind.OperationEntry]()
+        while True:
+            page = await self._client.operations(intent, limit=limits.PAGE_ITEMS, cursor=cursor, **which)
+            found += page
+            if not (cursor := page.cursor):
+                return found
 
     async def _history(self, intent: str) -> logs.History:
         asked, events = now(), await self._client.history(intent)
@@ -181,7 +211,8 @@ def _receipt(given: rescind.Receipt) -> logs.Receipt:
     ]
     claims = given.outcome, given.settled, given.certain, given.incomplete
     live = given.runs.running + given.runs.blocked
-    return logs.Receipt(given.intent, given.cause.epoch, given.cause.scope, now(), entries, *claims, live)
+    cause, turn = given.cause, given.cause.turn.id if given.cause.turn else ""
+    return logs.Receipt(given.intent, cause.epoch, cause.scope, now(), entries, *claims, live, turn=turn)
 
 
 def _event(given: rescind.Event) -> logs.Event:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from rescind_controlplane.devtools.chaos import logs
-from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Violation, Write
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, IntentTrace, Violation, Write, under
 from rescind_controlplane.devtools.chaos.checks.gate import repeats
+from rescind_controlplane.devtools.chaos.checks.turns import told_of
 from rescind_controlplane.devtools.chaos.schedule import KINDS
 
 # How many violations to show for each guarantee, and how many faults beside each violation.
@@ -72,9 +73,12 @@ def _counts(evidence: Evidence) -> dict[str, int]:
     families = Counter(KINDS[fault.kind].family for fault in evidence.faults)
     splits = [fault for fault in evidence.faults if fault.kind == "split"]
     starts = [fault.at for fault in evidence.faults if fault.kind == "kill_plane"]
+    chats = [trace for trace in traces if trace.turns]
+    turns = [turn for chat in chats for turn in chat.turns]
     return {
         "operations": len(calls),
         "revocations": len(stops),
+        "racing_revocations": len({stop.tag for trace in traces for stop in _racing(trace)}),
         "process_or_network_faults": families["process"] + families["network"],
         "message_or_clock_faults": families["message"] + families["clock"],
         "intents": sum(bool(trace.changes) for trace in traces),
@@ -84,15 +88,33 @@ def _counts(evidence: Evidence) -> dict[str, int]:
         "replays": sum(call is not None and call.asked != each.asked for call, each in told),
         "refusals": sum(bool(each.refusal) for _, each in told),
         "failed_calls": sum(len(trace.failures) for trace in traces),
+        "turns": len(turns),
+        "turns_cut_short": sum(turn.run not in chat.finished for chat in chats for turn in chat.turns),
+        "turn_stops": sum(stop.kind == "stop_turn" for stop in stops),
+        "calls_in_turns": sum(len(chat.calls) for chat in chats),
+        "failed_calls_in_turns": sum(len(chat.failures) for chat in chats),
+        "briefed_calls": sum(len(told_of(turn)) for turn in turns),
+        "turn_receipts": sum(bool(receipt.turn) for receipt in receipts),
         "receipts_with_failed_calls": sum(any(e.state == "failed" for e in r.entries) for r in receipts),
         "receipts": len(receipts),
         "certain_receipts": sum(receipt.certain for receipt in receipts),
         "incomplete_receipts": sum(receipt.incomplete for receipt in receipts),
         "unjournalled_revocations": sum(stop.unjournalled for stop in stops),
         "repeated_writes": sum(1 for trace in traces for _ in repeats(trace)),
+        "splits": len(splits),
         "starts_during_splits": sum(any(s.began < at < s.at for s in splits) for at in starts),
         "admin_rulings": sum(isinstance(line, logs.Ruled) for line in evidence.lines),
     }
+
+
+def _racing(trace: IntentTrace) -> Iterator[logs.Change]:
+    """The stops during which an operation that they cover was between its request and its write."""
+    landed = {write.call: write.at for write in trace.writes}
+    for stop in trace.changes:
+        if stop.kind in logs.STOPS and stop.answer == "made":
+            begun = (call for call in trace.calls.values() if call.asked < stop.at and under(stop, call))
+            if any(landed.get(call.call, call.at) > stop.asked for call in begun):
+                yield stop
 
 
 def _timeline(violation: Violation, evidence: Evidence, start: float) -> list[str]:
@@ -117,6 +139,12 @@ def _moments(line: logs.Line | Write) -> Iterator[tuple[float, str]]:
             authority = f"epoch {line.epoch}, scope {line.scope!r}"
             yield line.asked, f"run {line.run[:6]} asks for {line.key}, {authority}"
             yield line.at, f"run {line.run[:6]} starts attempt {line.attempt} at {line.key}, as {line.call}"
+        case logs.Turn():
+            yield line.asked, f"a worker asks for turn {line.run[:6]}"
+            yield (
+                line.at,
+                f"turn {line.run[:6]} begins, epoch {line.epoch}, told of {len(told_of(line))} calls",
+            )
         case logs.Told():
             yield line.at, f"run {line.run[:6]} is told of {line.key}: {line.result or line.refusal}"
         case Write():

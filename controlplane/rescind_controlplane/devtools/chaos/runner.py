@@ -18,10 +18,12 @@ from rescind_controlplane.devtools.chaos.stack import TIMEOUT, Stack
 from rescind_fence.errors import Conflict, Unavailable
 
 
-async def run(folder: Path, seed: int, seconds: float, topology: str, plan: Sequence[Planned]) -> report.Run:
+async def run(
+    folder: Path, seed: int, seconds: float, topology: str, plan: Sequence[Planned], load: int
+) -> report.Run:
     began = now()
     with contextlib.closing(Log(folder, "runner")) as log:
-        async with Stack(folder, seed, topology) as stack:
+        async with Stack(folder, seed, topology, load) as stack:
             await stack.set_up()
             runner = _Runner(stack, log, seconds)
             await runner.execute(plan)

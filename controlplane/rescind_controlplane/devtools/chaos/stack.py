@@ -79,9 +79,9 @@ class Process(Child):
 class Stack(contextlib.AsyncExitStack):
     root: rescind.Client
 
-    def __init__(self, folder: Path, seed: int, topology: str) -> None:
+    def __init__(self, folder: Path, seed: int, topology: str, load: int) -> None:
         super().__init__()
-        self.folder, self.topology, self._seed = folder, topology, seed
+        self.folder, self.topology, self._seed, self._load = folder, topology, seed, load
         self.processes: dict[str, Process] = {}
         # Each process reaches each NATS server through a proxy of its own.
         self.proxies: dict[str, list[Proxy]] = {}
@@ -107,7 +107,9 @@ class Stack(contextlib.AsyncExitStack):
         self.root = await self.enter_async_context(rescind.connect(url, self._tokens[PLANES[0]], timeout=20))
         for name in CLIENTS:
             role, grants = ("worker", [rescind.Grant()]) if name in WORKERS else ("owner", [])
-            self._tokens[name], _ = await self.root.create_token(name, role, grants=grants, tenant="chaos")
+            self._tokens[name], _ = await self.root.create_token(
+                name, role, grants=grants, tenant="chaos", turns=name in WORKERS
+            )
         await asyncio.gather(*map(self.start, CLIENTS))
 
     async def start(self, name: str) -> None:
@@ -128,9 +130,10 @@ class Stack(contextlib.AsyncExitStack):
             await self.processes[name].line()
             return
         self._starts[name] += 1
-        keys = [key for key in range(KEYS) if WORKERS[key % len(WORKERS)] == name]
+        # The lowest last: a worker takes from the end, and the keys that it tries by chance are low.
+        keys = [key for key in reversed(range(KEYS * self._load)) if WORKERS[key % len(WORKERS)] == name]
         config = ProcessConfig(
-            self._seed, f"{name}.{self._starts[name]}", str(self.folder), self._target, keys
+            self._seed, f"{name}.{self._starts[name]}", str(self.folder), self._target, keys, self._load
         )
         module = f"{__package__}.{'worker' if name in WORKERS else 'owner'}"
         arguments = ["-m", module, msgspec.json.encode(config).decode()]

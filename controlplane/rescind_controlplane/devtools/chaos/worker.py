@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import time
 from collections import defaultdict
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ import anyio
 import rescind
 from rescind import tools
 from rescind_controlplane.devtools.chaos import commands, workload
-from rescind_controlplane.devtools.chaos.logs import Called, Failed, Log, Told, now
+from rescind_controlplane.devtools.chaos.logs import Called, Failed, Finished, Log, Told, Turn, now
 from rescind_controlplane.devtools.chaos.target_client import Target
 from rescind_controlplane.devtools.chaos.workload import Board, Job, ProcessConfig, Try
 
@@ -24,8 +25,9 @@ _MISSING = "never-created"
 # These follow a loss of data: of the intent, of its version, or of the token.
 _AFTER_LOSS = (rescind.NotFound, rescind.Conflict, rescind.Forbidden)
 _EXPECTED_ERRORS = (rescind.Revoked, rescind.Refused, rescind.Unavailable, *_AFTER_LOSS)
-# As the default, but for a timeout that is short enough for a dead worker's calls to be settled in time.
-_PLAIN = tools.Tool(timeout=4 * workload.EFFECT_SECONDS)
+# As the default, but for a timeout that is short enough for a dead worker's calls to be settled in time,
+# and a short wait behind a call that only the audit will resolve.
+_PLAIN = tools.Tool(timeout=4 * workload.EFFECT_SECONDS, wait=workload.EFFECT_SECONDS)
 
 
 class SeatTaken(Exception):
@@ -41,18 +43,18 @@ class ToolCalls:
 
     async def make(self, gate: tools.ToolGate, run: str, opened: float, plan: Try) -> None:
         """As a model would, it answers an error by making the same call once more."""
-        arguments = {"seat": next(self._names)}
+        seat = next(self._names)
         for mode in (plan.mode, "lands"):
             call = next(self._names)
-            tool = partial(self._book, call, run, opened, now(), plan._replace(mode=mode))
+            tool = partial(self._book, call, seat, run, opened, now(), plan._replace(mode=mode))
             with contextlib.suppress(SeatTaken):
-                await gate.call(workload.TOOL, arguments, tool, call_id=call)
+                await gate.call(workload.TOOL, {"seat": seat}, tool, call_id=call)
                 return
 
-    async def _book(self, call: str, run: str, opened: float, asked: float, plan: Try) -> str:
+    async def _book(self, call: str, seat: str, run: str, opened: float, asked: float, plan: Try) -> str:
         op = tools.operation()
         named = op.intent, op.key, op.attempt
-        self._log.write(Called(call, *named, run, op.epoch, op.scope, opened, asked, now()))
+        self._log.write(Called(call, *named, run, op.epoch, op.scope, opened, asked, now(), seat))
         written = None
         if plan.mode != "fails":
             # As an HTTP client's would, its timeout leaves the request on its way.
@@ -100,6 +102,7 @@ class Worker:
         self._log, self._board = Log(Path(config.folder), config.name), Board(Path(config.folder))
         self._numbers, self._tools = itertools.count(), ToolCalls(config.name, self._log, target)
         self._unused = defaultdict[str, list[int]](config.keys.copy)
+        self._rng = workload.seeded(config.seed, config.name)
         self.working = True
         sealable = rescind.effect(name="sealable", timeout=workload.EFFECT_SECONDS)(self._write)
         probed = rescind.effect(name="probe_only", timeout=workload.EFFECT_SECONDS)(self._write)
@@ -110,12 +113,16 @@ class Worker:
 
     async def lane(self, client: rescind.Client, number: int) -> None:
         rng = workload.seeded(self._config.seed, self._config.name, number)
+        chat = number < workload.TURN_LANES
+        draw = workload.turn if chat else workload.job
         while self.working:
-            job, use_missing = workload.job(rng), rng.random() < 0.01
+            job, use_missing = draw(rng), not chat and rng.random() < 0.01
             posted = (_MISSING, 1) if use_missing else self._board.read(job.lane)
             if posted and self._unused[posted[0]]:
                 with contextlib.suppress(*_EXPECTED_ERRORS):
-                    await self._run(client, job, *posted)
+                    await (
+                        self._take_turn(client, job, posted[0]) if chat else self._run(client, job, *posted)
+                    )
             await asyncio.sleep(0.05)
 
     async def _run(self, client: rescind.Client, job: Job, intent: str, version: int) -> None:
@@ -124,15 +131,27 @@ class Worker:
             attempt = (
                 partial(self._call_tool, run, tools.ToolGate(run, default=_PLAIN), opened)
                 if job.lane in workload.TOOL_LANES
-                else partial(self._try, run, intent, opened, [])
+                else partial(self._try_in_series, run, intent, opened, [])
             )
-            for pause, tries in job.bursts:
-                await asyncio.sleep(pause)
-                if not (self.working and self._unused[intent]):
-                    return
-                async with anyio.create_task_group() as burst:
-                    for plan in tries:
-                        burst.start_soon(attempt, plan)
+            await self._work(job, intent, attempt)
+
+    async def _take_turn(self, client: rescind.Client, job: Job, chat: str) -> None:
+        asked = now()
+        async with client.turn(chat, "Book seats", when_busy=job.when_busy, wait=job.wait) as turn:
+            opened, gate = now(), tools.ToolGate(turn, default=_PLAIN)
+            self._log.write(Turn(chat, turn.id, turn.epoch, asked, opened, turn.briefing))
+            await gate.told(turn.briefing)
+            await self._work(job, chat, partial(self._call_tool, turn, gate, opened))
+            self._log.write(Finished(chat, turn.id, now()))
+
+    async def _work(self, job: Job, intent: str, attempt: Callable[[Try], Coroutine[Any, Any, None]]) -> None:
+        for pause, tries in job.bursts:
+            await asyncio.sleep(pause)
+            if not (self.working and self._unused[intent]):
+                return
+            async with anyio.create_task_group() as burst:
+                for plan in tries:
+                    burst.start_soon(attempt, plan)
 
     async def _call_tool(self, run: rescind.Run, gate: tools.ToolGate, opened: float, plan: Try) -> None:
         # Its key is the gate's to choose. This keeps the intent to the size of the others.
@@ -141,10 +160,23 @@ class Worker:
             with contextlib.suppress(TimeoutError, rescind.Ambiguous, *_EXPECTED_ERRORS):
                 await self._tools.make(gate, run.id, opened, plan)
 
-    async def _try(self, run: rescind.Run, intent: str, opened: float, after: list[str], plan: Try) -> None:
+    async def _try_in_series(
+        self, run: rescind.Run, intent: str, opened: float, after: list[str], plan: Try
+    ) -> None:
+        """As many tries as the load, for as long as each commits. A stop then finds the run at work."""
+        for _ in range(self._config.load):
+            if (number := await self._try(run, intent, opened, after, plan)) is None or not self.working:
+                return
+            # What it has acknowledged holds for the rest of the run.
+            plan, after = workload.sequel(self._rng, plan, number), []
+
+    async def _try(
+        self, run: rescind.Run, intent: str, opened: float, after: list[str], plan: Try
+    ) -> int | None:
+        """Returns the number of the key, if that has committed."""
         unused = self._unused[intent]
         if plan.fresh and not unused:
-            return
+            return None
         number = unused.pop() if plan.fresh else plan.key
         key, asked, call = f"k{number}", now(), self.effects[number % len(self.effects)]()
         _context.set(_CallContext(run.id, opened, asked, plan))
@@ -154,6 +186,7 @@ class Worker:
             result = await place.perform(call, key, after=after, wait=0)
             self._log.write(Told(intent, key, run.id, asked, now(), result=result))
             again = False
+            return number
         except rescind.Refused as refused:
             code = refused.decision.reason_code
             self._log.write(Told(intent, key, run.id, asked, now(), refusal=code))
@@ -164,7 +197,8 @@ class Worker:
         finally:
             # To be retried, by whichever run gets there, under whichever version.
             if again:
-                unused.insert(len(unused) // 2, number)
+                unused.insert(max(len(unused) // 2, len(unused) - 10), number)
+        return None
 
     async def _write(self, op: rescind.Operation) -> str:
         run, opened, asked, plan = _context.get()

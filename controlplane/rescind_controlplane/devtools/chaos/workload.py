@@ -2,14 +2,20 @@
 
 import os
 import random
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
-OWNER_LANES, WORKER_LANES = 26, 12
+OWNER_LANES, WORKER_LANES = 30, 12
+# The owner's first lanes have plain intents, and the rest have conversations.
+_RUN_LANES = 22
+# So many of a worker's lanes only take turns, which long runs would otherwise crowd out under load.
+TURN_LANES = 2
 SCOPES = ("", "a", "a/x", "b")
-# Of each intent. Few enough that workers meet on one, and enough that some receipts have a second page.
+# Of each intent, at a load of 1. Few enough that workers meet on one, and enough that some receipts have a
+# second page.
 KEYS = 60
 EFFECT_SECONDS = 0.5
 # The longest that a write is on its way to the target. It is past the time when a probe gives up.
@@ -29,12 +35,17 @@ _EPISODES = {
     ("cancel_group", "reopen"): 3,
     ("look",): 15,
 }
+_CHAT_EPISODES = {("stop_turn",): 70, ("pause", "resume"): 10, ("look",): 20}
 _MODES = {"lands": 920, "slow": 30, "declined": 20, "reply lost": 15, "request lost": 5, "late": 10}
 _TOOL_MODES = {"lands": 60, "fails": 15, "fails half way": 15, "late": 10}
 # Their intents get tool calls. Few, since a failed call keeps a receipt from being certain, and a late one
 # holds back the rest until a person has looked.
-TOOL_LANES = range(0, OWNER_LANES, 6)
+TOOL_LANES = range(0, _RUN_LANES, 6)
 TOOL = "book"
+# The workers' turns create these. Their slow calls are there to be interrupted.
+CHAT_LANES = range(_RUN_LANES, OWNER_LANES)
+_CHAT_MODES = {"lands": 62, "slow": 22, "fails": 7, "fails half way": 7, "late": 2}
+_WHEN_BUSY = {"interrupt": 6, "enqueue": 2, "reject": 2}
 
 
 class ProcessConfig(Struct, frozen=True):
@@ -46,6 +57,7 @@ class ProcessConfig(Struct, frozen=True):
     target: int
     # The operation keys that are this worker's to try first. Others reach them only by chance.
     keys: list[int]
+    load: int
 
 
 class Step(NamedTuple):
@@ -69,32 +81,57 @@ class Job(NamedTuple):
     scope: str
     # Each is a pause, and then tries made side by side.
     bursts: list[tuple[float, list[Try]]]
+    # For a turn: what it does if another is under way, and how long it waits for its briefing.
+    when_busy: str = ""
+    wait: float = 0
 
 
 def seeded(seed: int, *names: object) -> random.Random:
     return random.Random(repr((seed, *names)))
 
 
-def script(seed: int, intent: str) -> list[Step]:
+def script(seed: int, intent: str, load: int = 1, *, chat: bool = False) -> list[Step]:
     """An intent's life after its creation."""
-    rng, steps = seeded(seed, intent), list[Step]()
-    for first, *rest in rng.choices(list(_EPISODES), list(_EPISODES.values()), k=rng.randint(1, 4)):
-        scope = "" if first == "cancel_group" or rng.random() < 0.4 else rng.choice(SCOPES[1:])
-        steps.append(Step(rng.uniform(0.2, 1.2), first, scope))
+    rng, steps, episodes = seeded(seed, intent), list[Step](), _CHAT_EPISODES if chat else _EPISODES
+    # Under load, a run gets time for many operations before it is stopped.
+    pause = partial(rng.uniform, 0.2 * load**0.5, 1.2 * load**0.5)
+    for first, *rest in rng.choices(list(episodes), list(episodes.values()), k=rng.randint(1, 4)):
+        scope = "" if chat or first == "cancel_group" or rng.random() < 0.4 else rng.choice(SCOPES[1:])
+        steps.append(Step(pause(), first, scope))
         steps += (Step(rng.uniform(0, 0.15), kind, scope) for kind in rest)
     # Some are left running, since a loss treats what has ended differently.
-    ending = [Step(rng.uniform(0.2, 1.2), "cancel")] if rng.random() < 0.9 else []
+    ending = [Step(pause(), "cancel")] if rng.random() < 0.9 else []
     return [*steps, *ending, Step(0.1, "look")]
 
 
 def job(rng: random.Random) -> Job:
-    lane, scope = rng.randrange(OWNER_LANES), rng.choice(SCOPES)
+    lane, scope = rng.randrange(_RUN_LANES), rng.choice(SCOPES)
     modes = _TOOL_MODES if lane in TOOL_LANES else _MODES
     bursts = [
         (rng.uniform(0, 0.1), [_try(rng, scope, modes) for _ in range(rng.randint(1, 10))])
         for _ in range(rng.randint(2, 5))
     ]
     return Job(lane, scope, bursts)
+
+
+def sequel(rng: random.Random, last: Try, key: int) -> Try:
+    """Under load, the try that follows one which committed `key`.
+
+    One in ten is drawn like any other, so about as many go wrong in a second as at a load of 1.
+    """
+    if rng.random() < 0.9:
+        return last._replace(fresh=True, mode="lands", delay=0)
+    # The keys beside it are those that the other workers are reaching.
+    return _try(rng, "", _MODES)._replace(key=max(key + rng.randint(-5, 5), 0), within=last.within)
+
+
+def turn(rng: random.Random) -> Job:
+    [when_busy] = rng.choices(list(_WHEN_BUSY), list(_WHEN_BUSY.values()))
+    bursts = [
+        (rng.uniform(0, 0.05), [_try(rng, "", _CHAT_MODES) for _ in range(rng.randint(1, 3))])
+        for _ in range(rng.randint(1, 3))
+    ]
+    return Job(rng.choice(CHAT_LANES), "", bursts, when_busy, rng.choice((0, 0.2, 1)))
 
 
 def _try(rng: random.Random, scope: str, modes: dict[str, int]) -> Try:

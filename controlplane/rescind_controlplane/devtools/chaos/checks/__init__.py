@@ -1,12 +1,22 @@
 """The checker. It shares no code with what it judges: it has the clients' logs and the target's rows."""
 
-from rescind_controlplane.devtools.chaos.checks import account, gate, history
+from rescind_controlplane.devtools.chaos.checks import account, gate, history, turns
 from rescind_controlplane.devtools.chaos.checks.account import unsettled
 from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Violation
 
 __all__ = ["check", "unsettled"]
 
-_CHECKS = (gate.fence, gate.once, gate.closed, account.ledger, account.receipts, history.history)
+_CHECKS = (
+    gate.fence,
+    gate.once,
+    gate.closed,
+    account.ledger,
+    account.receipts,
+    history.history,
+    turns.replaced,
+    turns.receipts,
+    turns.briefings,
+)
 
 
 def check(evidence: Evidence) -> list[Violation]:

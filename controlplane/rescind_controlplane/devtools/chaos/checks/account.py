@@ -97,7 +97,7 @@ def _certainty(trace: IntentTrace, receipt: Receipt) -> Iterator[Violation]:
 def unsettled(evidence: Evidence) -> Iterator[Violation]:
     for trace in evidence.traces.values():
         if trace.audit is None:
-            if trace.changes:
+            if trace.changes or trace.turns:
                 yield Violation("Settles", trace.intent, "it could not be cancelled and read at the end", [])
             continue
         receipt = trace.audit.receipt

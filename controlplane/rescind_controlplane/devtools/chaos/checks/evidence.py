@@ -18,7 +18,7 @@ _CHANGES_OF_PRIMARY = ("restart_redis", "fail_over", "fill_redis_disk")
 _NEAR = 8
 
 
-class Write(Struct, frozen=True):
+class Write(Struct, frozen=True, gc=False):
     """A row of the target's."""
 
     call: str
@@ -44,12 +44,24 @@ class IntentTrace:
     changes: list[logs.Change] = field(default_factory=list)
     calls: dict[str, logs.Called] = field(default_factory=dict)
     failures: dict[str, logs.Failed] = field(default_factory=dict)
+    turns: list[logs.Turn] = field(default_factory=list)
+    # The runs of the turns that were not cut short.
+    finished: set[str] = field(default_factory=set)
     told: list[logs.Told] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     receipts: list[logs.Receipt] = field(default_factory=list)
     histories: list[logs.History] = field(default_factory=list)
     # The latest audit.
     audit: logs.Audit | None = None
+
+    def forget_before(self, epoch: int) -> None:
+        gone = {name for name, call in self.calls.items() if call.epoch < epoch}
+        self.calls = {name: call for name, call in self.calls.items() if name not in gone}
+        self.writes = [write for write in self.writes if write.call not in gone]
+        self.changes = [change for change in self.changes if not 0 < change.epoch < epoch]
+        self.turns = [turn for turn in self.turns if turn.epoch >= epoch]
+        self.receipts = [receipt for receipt in self.receipts if receipt.epoch >= epoch]
+        self.histories = [read for read in self.histories if read.events and read.events[0].epoch >= epoch]
 
     def landed(self, receipt: logs.Receipt) -> list[tuple[logs.Called, Write]]:
         """The writes that a receipt must answer for, whenever they came."""
@@ -74,6 +86,8 @@ class Evidence:
             self._file(line)
         for write in writes:
             self._trace(write.intent).writes.append(write)
+        for trace in self.traces.values():
+            self._allow_for_new_start(trace)
 
     def loss_between(self, start: float, end: float) -> bool:
         return any(loss.began <= end and start <= loss.at for loss in self._losses)
@@ -84,6 +98,15 @@ class Evidence:
     def doubt_before(self, end: float) -> bool:
         """Whether Redis had lost data by then, or changed primary while a replica or NATS was unreachable."""
         return self.loss_between(0, end) or self._first_doubt <= end
+
+    def _allow_for_new_start(self, trace: IntentTrace) -> None:
+        """If a loss takes a whole conversation, the next message makes another that knows nothing of it."""
+        if not trace.audit or any(change.kind == "create" for change in trace.changes):
+            return
+        for first in trace.audit.history.events[:1]:
+            # Only a turn creates without a reason.
+            if first.kind == "created" and not first.reason and self.loss_between(0, trace.audit.at):
+                trace.forget_before(first.epoch)
 
     def _trace(self, intent: str) -> IntentTrace:
         return self.traces.get(intent) or self.traces.setdefault(intent, IntentTrace(intent))
@@ -100,6 +123,10 @@ class Evidence:
                     self._members[line.group].append(line)
             case logs.Called():
                 self._trace(line.intent).calls[line.call] = line
+            case logs.Turn():
+                self._trace(line.intent).turns.append(line)
+            case logs.Finished():
+                self._trace(line.intent).finished.add(line.run)
             case logs.Failed():
                 self._trace(line.intent).failures[line.call] = line
             case logs.Told():
@@ -119,7 +146,9 @@ def covers(outer: str, inner: str) -> bool:
 
 
 def under(stop: logs.Receipt | logs.Change | logs.Event, work: logs.Called | logs.Event) -> bool:
-    """Whether the work had the authority that this revocation withdrew."""
+    """Whether the work had the authority that this revocation withdrew. A turn's receipt is of one run."""
+    if isinstance(stop, logs.Receipt) and stop.turn:
+        return work.run == stop.turn
     return work.epoch < stop.epoch and covers(stop.scope, work.scope)
 
 

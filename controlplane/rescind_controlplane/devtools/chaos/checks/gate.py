@@ -13,7 +13,7 @@ from rescind_controlplane.devtools.chaos.checks.evidence import (
     covers,
     under,
 )
-from rescind_controlplane.devtools.chaos.logs import STOPS, Change
+from rescind_controlplane.devtools.chaos.logs import STOPS, Change, Turn
 
 REVOKING_EVENTS = ("cancel_requested", "amended", "superseded", "paused")
 # What lets new runs in again. A cancel takes the place of a pause, so a reopening ends both.
@@ -83,7 +83,8 @@ def once(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
 
 
 def closed(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
-    created = min((change.asked for change in trace.changes if change.kind == "create"), default=math.inf)
+    creations: list[Change | Turn] = [*(c for c in trace.changes if c.kind == "create"), *trace.turns]
+    created = min((creation.asked for creation in creations), default=math.inf)
     for call in trace.calls.values():
         if call.at < created:
             yield Violation("Closed", trace.intent, f"{call.key} was admitted with no such intent", [call])

@@ -15,6 +15,7 @@ _EVENTS = {
     "resume": "resumed",
     "cancel": "cancel_requested",
     "cancel_group": "cancel_requested",
+    "stop_turn": "cancel_requested",
     "reopen": "reopened",
 }
 # Refusals that the SDK cannot have made by itself.
