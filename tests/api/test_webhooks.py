@@ -325,7 +325,9 @@ async def test_retry_after_holds_back_every_message_but_a_test(world, admin, sto
 
     committed = []
     slow = SimpleNamespace(home=store.home, now=store.now, read=store.read, commit=commit_after_a_test)
-    await Sender(slow, (), "", asyncio.Event())._claim(Queue(world.tenant, receiver.id, "reports"))
+    await Sender(slow, (), "", asyncio.Event(), asyncio.Event())._claim(
+        Queue(world.tenant, receiver.id, "reports")
+    )
     assert committed == [False]
     await receiver.message("receipt.settled", intent=held)
     assert receiver.types() == ["receipt.settled", "test", "receipt.settled"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from itertools import dropwhile
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +23,16 @@ async def test_damaged_listings_stop_neither_the_replica_nor_later_messages(own,
     await until(lambda: "webhooks have failed" in (tmp_path / "log").read_text())
     own.db.delete(TENANTS)
     world = await worlds(own)
+
+    def polls():
+        """What it reads for webhooks, from one look for tenants to the next."""
+        with own.db.monitor() as monitor:
+            keys = (words[1] for seen in monitor.listen() if len(words := seen["command"].split()) > 1)
+            keys = dropwhile(TENANTS.__ne__, (key for key in keys if "webhook" in key))
+            return [next(keys), next(keys)]
+
+    # While nobody has a webhook, nothing else is polled.
+    await until(lambda: polls() == [TENANTS, TENANTS])
     receiver = await subscribe(world)
     await world.owner.cancel(intent := await world.intent())
     await receiver.message("receipt.settled", intent=intent)

@@ -12,7 +12,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_controlplane.webhooks import notices
+from rescind_controlplane.webhooks import faults, notices
 from rescind_controlplane.webhooks.notices import Found
 from rescind_controlplane.webhooks.reading import Reader
 from rescind_fence import limits
@@ -37,7 +37,6 @@ log = logging.getLogger("rescind.webhooks")
 # In milliseconds. With many tenants the feeds are looked at less often, so that the cost a second is bounded.
 _POLL, _POLL_FOR_EACH_TENANT, _IDLE_POLL = 200, 5, 500
 _LEASE = 4_000
-_AFTER_A_FAULT = 5_000
 # An event bears the time at which it was decided, and may reach the feed a little later.
 _LATE = 10_000
 _LOOKS_AT_ONCE = 16
@@ -55,8 +54,10 @@ class _Lane:
 
 
 class Dispatcher:
-    def __init__(self, store: Store, queued: asyncio.Event) -> None:
-        self._queued = queued
+    def __init__(self, store: Store, queued: asyncio.Event, in_use: asyncio.Event) -> None:
+        """It sets `queued` when it has queued a message, and clears `in_use` while nobody has a webhook."""
+        self._queued, self._in_use = queued, in_use
+        in_use.set()
         self._store, self._id, self._renew_at = store, secrets.token_hex(8), 0
         self._lanes: dict[tuple[str, str], _Lane] = {}
 
@@ -80,7 +81,12 @@ class Dispatcher:
         """None, unless this replica has the lease. That only saves work: two dispatchers would be safe."""
         store = self._store
         listed = queries.members(records.TENANTS, [records.ALL], limits.LARGEST_NUMBER)
+        if not (self._in_use.is_set() or await store.read(store.home, listed)):
+            return []
+        self._in_use.set()
         holder, tenants = await store.read(store.home, together(queries.text(records.DISPATCHER), listed))
+        if not tenants:
+            self._in_use.clear()
         if not tenants or holder not in (None, self._id):
             return []
         if holder is None or store.now() >= self._renew_at:
@@ -107,14 +113,12 @@ class Dispatcher:
     async def _catch_up(self, tenant: str, name: str, lane: _Lane) -> None:
         queue_as(Priority.BACKGROUND, tenant)
         lane.due = 0
-        try:
-            while lane.due <= self._store.now() and self._lanes.get((tenant, name)) is lane:
-                lane.due = await _step(Reader(self._store, tenant), name, self._queued)
-        except Unavailable:
-            pass
-        except Exception:
-            log.exception("the events of %r could not be turned into messages; trying again", tenant)
-            await asyncio.sleep(_AFTER_A_FAULT / 1000)
+        async with faults.contained(
+            "the events of %r could not be turned into messages; trying again", tenant
+        ):
+            with contextlib.suppress(Unavailable):
+                while lane.due <= self._store.now() and self._lanes.get((tenant, name)) is lane:
+                    lane.due = await _step(Reader(self._store, tenant), name, self._queued)
 
 
 async def _step(read: Reader, lane: str, queued: asyncio.Event) -> int:

@@ -1,21 +1,16 @@
 """The operator's options for webhooks, and the loops that a reconciling replica runs for them."""
 
 import asyncio
-import logging
 import re
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from rescind_controlplane.webhooks import guard
+from rescind_controlplane.webhooks import faults, guard
 from rescind_controlplane.webhooks.dispatcher import Dispatcher
 from rescind_controlplane.webhooks.sender import Sender
 from rescind_fence.errors import Invalid
 from rescind_fence.store.store import Store
-
-log = logging.getLogger("rescind.webhooks")
-
-_RESTART_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -47,17 +42,13 @@ def vet_new_webhooks(store: Store, options: Options, served_at: str) -> None:
 
 async def notify(store: Store, options: Options, served_at: str) -> None:
     """Runs until cancelled. Any number of replicas may."""
-    queued, console = asyncio.Event(), options.console(served_at)
+    queued, in_use, console = asyncio.Event(), asyncio.Event(), options.console(served_at)
     async with asyncio.TaskGroup() as loops:
-        loops.create_task(_restarting(lambda: Dispatcher(store, queued).run()))
-        loops.create_task(_restarting(lambda: Sender(store, options.allowed, console, queued).run()))
+        loops.create_task(_restarting(lambda: Dispatcher(store, queued, in_use).run()))
+        loops.create_task(_restarting(lambda: Sender(store, options.allowed, console, queued, in_use).run()))
 
 
 async def _restarting(loop: Callable[[], Awaitable[None]]) -> None:
-    """A fault in notifications must not take down a replica, which also serves stops."""
     while True:
-        try:
+        async with faults.contained("webhooks have failed, and will be started again"):
             await loop()
-        except Exception:
-            log.exception("webhooks have failed, and will be started again")
-            await asyncio.sleep(_RESTART_SECONDS)

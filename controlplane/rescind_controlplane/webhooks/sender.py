@@ -54,19 +54,25 @@ class _Claim:
 
 class Sender:
     def __init__(
-        self, store: Store, allowed: Sequence[guard.Network], console: str, wake: asyncio.Event
+        self,
+        store: Store,
+        allowed: Sequence[guard.Network],
+        console: str,
+        wake: asyncio.Event,
+        in_use: asyncio.Event,
     ) -> None:
-        """`wake` saves waiting for the next poll."""
+        """`wake` saves waiting for the next poll. There is none unless `in_use` is set."""
         self._store, self._allowed, self._console = store, allowed, console
         self._counts = GroupCounts(store.now)
         self._busy = Counter[Queue]()
-        self._wake = wake
+        self._wake, self._in_use = wake, in_use
 
     async def run(self) -> None:
         queue_as(Priority.BACKGROUND, "")
         store = self._store
         async with asyncio.TaskGroup() as sending:
             while True:
+                await self._in_use.wait()
                 self._wake.clear()
                 with contextlib.suppress(Unavailable):
                     # Past those whose slots are all taken, which would otherwise hide the rest.
