@@ -118,9 +118,15 @@ def encode(what: str, value: object) -> bytes:
 
 def decode(what: str, data: bytes | Raw, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(data, type=kind)
+        return _decoder(kind).decode(data)  # type: ignore[no-any-return, arg-type]
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise Invalid(f"malformed {what}: {str(error)[:300]}") from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    """Making one for a union or a list takes far longer than a small message does to decode."""
+    return msgspec.json.Decoder(kind)
 
 
 def check_format(found: int) -> None:

@@ -228,7 +228,7 @@ class Binding(Struct, frozen=True):
         limits.count("characters in the reader's error", len(self.unreadable), limits.DETAIL_LENGTH)
 
 
-class Admit(Request[Admission], frozen=True):
+class Admit(Request[Admission], frozen=True, omit_defaults=True):
     """The id of this request is the attempt's ticket, which its report must carry."""
 
     method = "operation.admit"
@@ -282,15 +282,19 @@ class Admit(Request[Admission], frozen=True):
             raise Invalid(f"hold must name the operation's scope, {self.scope[:80]!r}, or one above it")
         self.authority.check(self.scope)
         self.effect.check()
-        limits.name("key", self.key)
-        if not self.authority.mandate.cleanup and _RESERVED_KEY.fullmatch(self.key):
-            raise Invalid(f"keys of the form of {self.key!r} are kept for undo and clean-up; choose another")
-        limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
+        self.check_call()
         limits.names("acknowledged key", self.after, limits.NAMED_KEYS)
         limits.names("replaced key", self.replaces, SHARED_NAMES if self.shares_names else limits.NAMED_KEYS)
         limits.names("acknowledged key", self.faced, limits.NAMED_KEYS)
         if self.idempotency_key is not None:
             limits.name("idempotency key", self.idempotency_key)
+
+    def check_call(self) -> None:
+        """The part of `check` that is about the key and the arguments."""
+        limits.name("key", self.key)
+        if not self.authority.mandate.cleanup and _RESERVED_KEY.fullmatch(self.key):
+            raise Invalid(f"keys of the form of {self.key!r} are kept for undo and clean-up; choose another")
+        limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
 
 
 class Enquire(Request[Decision | None], frozen=True):
@@ -305,7 +309,7 @@ class Enquire(Request[Decision | None], frozen=True):
         self.admit.check()
 
 
-class Report(Request[State | None], frozen=True):
+class Report(Request[State | None], frozen=True, omit_defaults=True):
     """How an attempt ended, from the process that was admitted. Answers with the operation's state."""
 
     method = "operation.report"

@@ -3,10 +3,11 @@
 import asyncio
 import datetime
 import decimal
+import functools
 import logging
 import math
+import os
 import random
-import secrets
 import time
 import uuid
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from rescind._shared.nats_connection import NatsConnection, is_no_responders
 from rescind_fence import limits, timestamps, tracing, wire
 from rescind_fence.errors import DEADLINE_PASSED, Invalid, RescindError, Unavailable
 from rescind_fence.model.intents import Reopen, Supersede
+from rescind_fence.model.operations import Admit, Report
 from rescind_fence.model.patches import Amend
 from rescind_fence.model.runs import Heartbeat
 from rescind_fence.requests import Priority, Request
@@ -42,7 +44,7 @@ _NO_RESPONDERS = Answer("", problem=Problem(Unavailable.code, "no control plane 
 
 
 def new_id() -> str:
-    return secrets.token_hex(12)
+    return os.urandom(12).hex()
 
 
 class Caller:
@@ -101,19 +103,19 @@ class Caller:
         # A large call costs more to repeat, and may have to wait for memory at the control plane.
         patience, pause = resend_after or 1 + len(body) / (512 * limits.KIB), 0.02
         copies, problem, retry_after = 0, "the control plane did not answer", None
-        urgent, has_room = _is_urgent(request, body), False
+        replacing, has_room = isinstance(request, _REPLACING), False
+        urgent = len(body) <= _URGENT_BYTES if replacing else _is_urgent(type(request))
         while (left := min(give_up - now(), forgotten_at - time.monotonic())) > 0:
             if self._closed:
                 raise Invalid("this client has been closed; use it inside its `with` block")
-            if self.bus.connected and not (urgent or has_room):
+            connected = self.bus.connected
+            if connected and not (urgent or has_room or self._uplink.has_room(len(body), stop=replacing)):
                 since = now()
-                if has_room := await self._uplink.room_for(
-                    len(body), left, stop=isinstance(request, _REPLACING)
-                ):
+                if has_room := await self._uplink.room_for(len(body), left, stop=replacing):
                     give_up += now() - since
                 continue
             has_room = False
-            if self.bus.connected:
+            if connected:
                 copies, retry_after = copies + 1, None
                 if copies > 1:
                     on_resend()
@@ -203,15 +205,19 @@ class Caller:
             del self._waiting[call.id]
 
 
-def _is_urgent(request: Request[Any], body: Raw) -> bool:
+@functools.cache
+def _is_urgent(kind: type[Request[Any]]) -> bool:
     """Stops, and what keeps runs alive. They wait behind no other call, and are resent by the clock alone."""
-    if isinstance(request, _REPLACING):
-        return len(body) <= _URGENT_BYTES
-    return request.priority is Priority.STOP or isinstance(request, Heartbeat)
+    return kind.priority is Priority.STOP or issubclass(kind, Heartbeat)
 
 
 def encode(request: Request[Any]) -> Raw:
     """Apply the control plane's own checks here, where a mistake costs no round trip and no connection."""
+    if isinstance(request, Report) or (isinstance(request, Admit) and _is_plain(request)):
+        # Two of these go with every effect. What is not checked here was checked when it was made.
+        if isinstance(request, Admit):
+            request.check_call()
+        return Raw(wire.encode("the request", request))
     try:
         # Bytes and the like are left as they are, or they would pass for text once encoded.
         fields = msgspec.to_builtins(request, builtin_types=_NOT_TEXT)
@@ -227,6 +233,13 @@ def encode(request: Request[Any]) -> Raw:
             f"the request is {len(body)} bytes; the limit is {wire.MESSAGE_BYTES // limits.KIB - 1} KiB"
         )
     return Raw(body)
+
+
+def _is_plain(request: Admit) -> bool:
+    """A user gave it nothing but its key and its arguments."""
+    held, key = request.authority, request.key
+    plain = Admit(held, request.scope, key, request.effect, request.arguments, link=request.link)
+    return type(key) is str and request == plain
 
 
 def may_have_applied(error: RescindError) -> bool:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from rescind._shared.background import until_done
+
 _TICK_SECONDS = 0.1
 # A timer that is no later than this shows a busy loop rather than a blocked one.
 _SLACK_SECONDS = 0.1
@@ -25,7 +27,8 @@ class LoopClock:
         return before + max(time.monotonic() - late_from, 0)
 
     def now(self) -> float:
-        return time.monotonic() - self.stalled
+        (before, late_from), now = self._reading, time.monotonic()
+        return (now if now < late_from else late_from) - before
 
     def start(self) -> None:
         self._reading = self.stalled, time.monotonic() + _TICK_SECONDS + _SLACK_SECONDS
@@ -37,10 +40,17 @@ class LoopClock:
             self._timer.cancel()
 
     async def wait(
-        self, future: asyncio.Future[Any], seconds: float, worth_waiting: Callable[[], bool] = lambda: True
+        self,
+        future: asyncio.Future[Any],
+        seconds: float,
+        worth_waiting: Callable[[], bool] = lambda: True,
+        since: tuple[float, float] | None = None,
     ) -> None:
-        """Until the future is done, or `seconds` have passed. Time lost is made up while `worth_waiting`."""
-        until = self.now() + seconds
-        await asyncio.wait([future], timeout=seconds)
-        while not future.done() and (left := until - self.now()) > 0 and worth_waiting():
-            await asyncio.wait([future], timeout=left)
+        """Until the future is done, or `seconds` have passed. Time lost is made up while `worth_waiting`.
+
+        They count from now, or from `since`: a reading of the monotonic clock, and one of this.
+        """
+        real, own = since or (time.monotonic(), self.now())
+        await until_done(future, real + seconds - time.monotonic())
+        while not future.done() and (left := own + seconds - self.now()) > 0 and worth_waiting():
+            await until_done(future, left)

@@ -79,7 +79,7 @@ async def open_session(
     caller = Caller(bus, profile.token, f"{subjects.inboxes_of(bus.user)}.{new_id()}", timeout)
     session = None
     try:
-        await bus.listen(caller.inbox, caller.receive)
+        await bus.listen(caller.inbox, caller.receive, inline=True)
         connection.spawn(bus.run())
         connection.spawn(caller.run())
         await bus.wait_connected(timeout)

@@ -27,7 +27,7 @@ _RETRY_SECONDS = 0.02
 class Uplink:
     def __init__(self, bus: NatsConnection, token: str, inbox: str, clock: LoopClock) -> None:
         self._bus, self._token, self._inbox, self._clock = bus, token, inbox, clock
-        self._outgoing: list[bytes] = []
+        self._outgoing: list[tuple[Raw, int]] = []
         # Bytes so far: handed over, given to NATS's client, and known to have left the link.
         self._put = self._published = self._carried = 0
         self._window, self._pongs = _LEAST, 0
@@ -36,20 +36,21 @@ class Uplink:
             kind: deque() for kind in ("stop", "small", "large")
         }
         self._next_clear: asyncio.Future[None] | None = None
-        self._to_publish, self._to_ping = asyncio.Event(), asyncio.Event()
+        self._to_ping = asyncio.Event()
 
     def put(self, call: bytes) -> None:
-        self._outgoing.append(call)
+        if not self._outgoing:
+            asyncio.get_running_loop().call_soon(self._publish)
+        self._outgoing.append((Raw(call), len(call)))
         self._put += len(call)
-        self._to_publish.set()
+
+    def has_room(self, size: int, *, stop: bool) -> bool:
+        return self._put - self._carried < self._window and not self._queue(size, stop)
 
     async def room_for(self, size: int, seconds: float, *, stop: bool) -> bool:
         """Waits for as long as the link is carrying others. False once it has carried nothing for so long."""
-        held = self._held["stop" if stop else "large" if size > _SMALL else "small"]
-        if not held and self._put - self._carried < self._window:
-            return True
         room: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        held.append((size, room))
+        self._queue(size, stop).append((size, room))
         self._to_ping.set()
         try:
             pongs = None
@@ -66,27 +67,23 @@ class Uplink:
         return self._next_clear
 
     async def run(self) -> None:
-        pinging = asyncio.create_task(self._ping())
         try:
-            await self._publish()
+            await self._ping()
         finally:
-            pinging.cancel()
             self._release(everything=True)
-            await asyncio.wait([pinging])
 
-    async def _publish(self) -> None:
+    def _queue(self, size: int, stop: bool) -> deque[tuple[int, asyncio.Future[None]]]:
+        return self._held["stop" if stop else "large" if size > _SMALL else "small"]
+
+    def _publish(self) -> None:
         """Send whatever is ready, together. No call is held back to fill a batch."""
-        while True:
-            await self._to_publish.wait()
-            self._to_publish.clear()
-            ready, self._outgoing, through = self._outgoing, [], self._put
-            for bundle in wire.bundles(((Raw(call), len(call)) for call in ready), self._bus.message_bytes):
-                message = msgspec.json.encode(wire.Calls(wire.FORMAT, self._token, bundle))
-                with propagating_cancellation():
-                    await self._bus.publish(subjects.CALLS, message, self._inbox)
-            self._published = through
-            if through - self._carried >= self._window // 2 or any(self._held.values()):
-                self._to_ping.set()
+        ready, self._outgoing = self._outgoing, []
+        for bundle in wire.bundles(ready, self._bus.message_bytes):
+            message = msgspec.json.encode(wire.Calls(wire.FORMAT, self._token, bundle))
+            self._bus.write(subjects.CALLS, message, self._inbox)
+        self._published = self._put
+        if self._published - self._carried >= self._window // 2 or any(self._held.values()):
+            self._to_ping.set()
 
     async def _ping(self) -> None:
         while True:

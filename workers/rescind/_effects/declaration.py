@@ -23,8 +23,17 @@ class Declared:
         self._function, self._what = function, what
         self._parameters = _values.Parameters(function, what)
         self._signature = self._parameters.signature
+        rest = self._signature.parameters.values()
+        # Its parameters' names, unless it has `*args`, `**kwargs` or one that is given by name alone.
+        self._positional = (
+            [each.name for each in rest]
+            if all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in rest)
+            else None
+        )
 
     def _bind(self, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+        if not kwargs and self._positional is not None and len(args) == len(self._positional):
+            return inspect.BoundArguments(self._signature, dict(zip(self._positional, args, strict=True)))
         bound = self._signature.bind(*args, **kwargs)
         # They may be used by later code, whose defaults differ.
         bound.apply_defaults()

@@ -13,7 +13,7 @@ from rescind._effects.invoke import invoke
 from rescind._effects.target_state import Seen
 from rescind._run.operations import via_gateway
 from rescind._run.operations.perform import perform
-from rescind._run.properties import RunProperties
+from rescind._run.properties import RunProperties, frames
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model import call_keys
@@ -119,7 +119,8 @@ class EffectCalls(RunProperties):
             # A later version may be allowed the effect, so a step that goes on without it is not reused.
             self._depend_on()
             raise
-        self._depend_on(Dependencies((VERSION,) if final else (), operations=(key,) if key else ()))
+        if frames.get() or run_state.progress.open_steps:
+            self._depend_on(Dependencies((VERSION,) if final else (), operations=(key,) if key else ()))
         run_state.progress.acknowledged.update(dict.fromkeys(after))
         return result  # type: ignore[no-any-return]
 

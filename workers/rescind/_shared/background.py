@@ -45,3 +45,22 @@ class Tasks:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) is not None:
             log.error("a background task failed", exc_info=error)
+
+
+async def until_done(future: asyncio.Future[Any], seconds: float | None = None) -> None:
+    """`asyncio.wait` for one future, at less cost. Cancelling this leaves the future alone."""
+    loop = future.get_loop()
+    woken: asyncio.Future[None] = loop.create_future()
+
+    def wake(_: object = None) -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    timer = None if seconds is None else loop.call_later(seconds, wake)
+    future.add_done_callback(wake)
+    try:
+        await woken
+    finally:
+        future.remove_done_callback(wake)
+        if timer:
+            timer.cancel()

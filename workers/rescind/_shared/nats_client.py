@@ -2,10 +2,13 @@
 
 import json
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.protocol.command import pub_cmd
 
 from rescind._shared.nats_url import Keys
 
@@ -25,11 +28,27 @@ class NatsClient(Client):
     def __init__(self, keys: Keys | None) -> None:
         super().__init__()
         self._keys = keys
+        # By subject: handlers that the socket's reader calls itself, with no queue or task between.
+        self.inline: dict[bytes, Callable[[Msg], Awaitable[None]]] = {}
 
     @property
     def server(self) -> Server:
         """The one that it is connected to."""
         return Server(version_of(self._server_info.get("version", "")), "cluster" in self._server_info)
+
+    def write(self, subject: str, data: bytes, reply: str) -> None:
+        """Publish while connected, with no wait for nats-py's flusher, and no limit on what is buffered."""
+        assert self._transport is not None
+        # Behind whatever it has yet to flush, such as the subscription for the reply.
+        commands, self._pending = [*self._pending, pub_cmd(subject, reply, data)], []
+        self._pending_data_size = 0
+        self._transport.writelines(commands)
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        if headers or (handler := self.inline.get(bytes(subject))) is None:
+            await super()._process_msg(sid, subject, reply, data, headers)
+        else:
+            await handler(Msg(self, subject.decode(), reply.decode(), data))
 
     def _connect_command(self) -> bytes:
         fields = json.loads(super()._connect_command().removeprefix(_CONNECT))

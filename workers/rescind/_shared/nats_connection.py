@@ -5,14 +5,14 @@ import contextlib
 import logging
 import os
 import ssl
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
-from nats.errors import SecureConnWantedError
+from nats.errors import MaxPayloadError, SecureConnWantedError
 from nats.js import JetStreamContext
 
 from rescind._shared import fork, fragments, nats_url, tls
@@ -71,7 +71,7 @@ class NatsConnection:
         self._tls = tls.for_nats() if destination.tls else None
         self.user, self.address = destination.user, destination.address
         self._client = NatsClient(destination.keys)
-        self._wanted: dict[str, tuple[Handler, str]] = {}
+        self._wanted: dict[str, tuple[Handler, str, bool]] = {}
         self._subscriptions: dict[str, list[Subscription]] = {}
         self._assembler = fragments.Assembler()
         self._ready = False
@@ -158,15 +158,17 @@ class NatsConnection:
         if self._denied and not self._ready:
             raise Forbidden(f"NATS at {self.address} {self._denied}")
 
-    async def listen(self, subject: str, handler: Handler, queue: str = "") -> None:
+    async def listen(self, subject: str, handler: Handler, queue: str = "", *, inline: bool = False) -> None:
+        """An `inline` handler is called as the message is read, so it must never wait."""
         fork.require_process(self.pid)
-        self._wanted[subject] = handler, queue
+        self._wanted[subject] = handler, queue, inline
         with contextlib.suppress(*FAULTS):
             if self._ready:
                 await self._subscribe(subject)
 
     async def ignore(self, subject: str) -> None:
         self._wanted.pop(subject, None)
+        self._client.inline.pop(subject.encode(), None)
         for subscription in self._subscriptions.pop(subject, ()):
             with contextlib.suppress(*FAULTS):
                 await subscription.unsubscribe()
@@ -176,17 +178,28 @@ class NatsConnection:
         if not self.connected:
             return False
         try:
-            if self.max_payload < len(data) <= fragments.LARGEST:
-                for number, fragment in enumerate(fragments.split(data, self.message_bytes)):
-                    await self._client.publish(
-                        subjects.rest_of(subject) if number else subject, fragment, reply
-                    )
-            else:
-                await self._client.publish(subject, data, reply)
+            for to, part in self._parts(subject, data):
+                await self._client.publish(to, part, reply)
         except FAULTS as error:
             await self._on_error(error)
             return False
         return True
+
+    def write(self, subject: str, data: bytes, reply: str) -> None:
+        """Publish at once, for a caller that itself bounds what is on the link, and resends what is lost."""
+        if self.connected:
+            # Whatever is wrong with the socket, its reader will find that too.
+            with contextlib.suppress(*FAULTS):
+                for to, part in self._parts(subject, data):
+                    self._client.write(to, part, reply)
+
+    def _parts(self, subject: str, data: bytes) -> Iterable[tuple[str, bytes]]:
+        if len(data) <= self.max_payload:
+            return [(subject, data)]
+        if len(data) > fragments.LARGEST:
+            raise MaxPayloadError
+        parts = enumerate(fragments.split(data, self.message_bytes))
+        return ((subjects.rest_of(subject) if number else subject, part) for number, part in parts)
 
     async def flush(self) -> None:
         """Return once the server has everything published so far."""
@@ -230,8 +243,10 @@ class NatsConnection:
 
     async def _subscribe(self, subject: str) -> None:
         if subject in self._wanted and subject not in self._subscriptions:
-            handler, queue = self._wanted[subject]
+            handler, queue, inline = self._wanted[subject]
             receive = partial(self._receive, subject, handler)
+            if inline:
+                self._client.inline[subject.encode()] = receive
             made = self._subscriptions.setdefault(subject, [])
             subscribe = partial(self._client.subscribe, cb=receive, pending_bytes_limit=_PENDING_BYTES)
             if (rest := subjects.rest_of(subject)) != subject:

@@ -1,7 +1,7 @@
 """The arguments of one call: as they are stored, and what makes another call the same one."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -24,7 +24,7 @@ class Arguments:
     ) -> None:
         """A tool's may be of any type and up to 16 MiB. Others raise `Invalid` unless JSON holds them."""
         self.values, self._of_tool, self._declared = values, of_tool, defaults
-        self._validated, self._generated = None, tuple[str, ...]()
+        self._validated, self._generated = None, cast("tuple[str, ...]", ())
         if isinstance(values, Validated):
             self.values, self._validated = dict(values), values
             self._declared, self._generated = values.defaults, tuple(values.generated)
@@ -58,7 +58,7 @@ class Arguments:
     @property
     def without_generated(self) -> str:
         """A digest that calls share if they differ in generated values alone. Empty if there are none."""
-        if not generated.any_in(self._shape):
+        if not (self._generated or generated.any_in(self.encoded.shape)):
             return ""
         return limits.digest(generated.left_out(self.encoded.view, self._shape))
 
@@ -128,7 +128,8 @@ class Arguments:
     def _encode(self) -> tuple[Encoder, dict[str, Encoded], tuple[str, ...]]:
         encoder = Encoder((), self._unsupported, limits.ARGUMENTS_BYTES if self._of_tool else 0)
         encoder.generated = None if self._validated is None else self._validated.generated_fields
-        parts, defaults = dict[str, Encoded](), list[str]()
+        parts: dict[str, Encoded] = {}
+        defaults: list[str] = []
         for key, value in self.values.items():
             name = encoder.key(key)[0]
             while name in parts:

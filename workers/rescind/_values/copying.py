@@ -43,6 +43,11 @@ class _Copier:
 
     def _compound(self, value: Any) -> Any:
         kind = type(value)
+        known = records.layout(kind)
+        if known and known.bare and (state := vars(value)).keys() == known.by_name.keys():
+            bare = object.__new__(kind)
+            vars(bare).update({name: self.copy(part) for name, part in state.items()})
+            return bare
         if isinstance(value, tuple):
             return tuple.__new__(kind, [*map(self.copy, value)])
         if isinstance(value, set | bytearray):
@@ -56,11 +61,11 @@ class _Copier:
             (items := copy.copy(value)).clear()
             items.extend(map(self.copy, value))
             return items
-        if records.fields_of(kind) is None:
+        if known is None:
             self.shares |= isinstance(value, memoryview) or hasattr(kind, "model_dump")
             return value
         # A copy of a row that an ORM tracks, or of an object that equals only itself, is not the same thing.
-        if not records.compares_by_value(kind) or (records.other_state(value) and not records.is_model(kind)):
+        if not records.compares_by_value(kind) or (records.other_state(value) and not known.is_model):
             self.shares = True
             return value
         record = copy.copy(value)

@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
 from itertools import chain
 from pathlib import PurePath
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -46,6 +46,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _EMPTY = (list, dict, set, tuple, frozenset, bytearray)
 _SECRET = Shape("secret")
 _SCALARS = {kind: Shape(name) for name, kind in SCALARS.items()} | {memoryview: Shape("bytes")}
+# Only these count as generated. A value that can be changed in place may have been.
+_FIXED = (str, int, float, PurePath, *SCALARS.values())
 _MANY = 256
 _CONTAINERS = frozenset((list, tuple, dict))
 # Those whose view is what msgspec writes, and is their identity too.
@@ -81,7 +83,9 @@ class Encoder:
 
     def encode(self, value: Any) -> Encoding:
         kind = type(value)
-        self._spend(len(value) + 1 if kind is str else 1)
+        self._room -= len(value) + 1 if kind is str else 1
+        if self._room < 0:
+            raise TooLarge
         if kind is str:
             if self._hide and secrets.found_in(value, self._hide):
                 return {OMITTED: "secret"}, _SECRET
@@ -170,8 +174,8 @@ class Encoder:
             self.withhold("", content := value.get_secret_value())
             self.secrets |= secrets.spellings(content)
             return {OMITTED: "secret"}, _SECRET
-        if records.fields_of(kind) is not None:
-            return _encode_object(self, value)
+        if layout := records.layout(kind):
+            return _encode_object(self, value, layout)
         if self._kept_up_to and (table := _large_table(value, self._kept_up_to)):
             self._spend(len(table))
             return msgspec.json.decode(table), JSON
@@ -294,19 +298,18 @@ def _digest(content: str) -> str:
     return hashlib.sha256(content.encode(errors="surrogatepass")).hexdigest()
 
 
-def _encode_object(encoder: Encoder, record: Any) -> Encoding:
+def _encode_object(encoder: Encoder, record: Any, layout: records.Layout) -> Encoding:
     """Field by field. Its view is what its own library would write, less its secrets."""
     kind, values = type(record), records.values_of(record)
-    is_model = records.is_model(kind)
-    declared = {field.name: field for field in records.fields_of(kind) or ()}
-    config = getattr(kind, "__struct_config__", None)
+    is_model, declared, config = layout.is_model, layout.by_name, layout.config
     given = record.model_fields_set if is_model else values
     made = (encoder.generated or {}).get(id(record), ())
-    view, shapes = records.tag_of(kind), dict[str, Shape]()
-    unset, defaults, generated = list[str](), list[str](), list[str]()
+    view = dict(layout.tag)
+    shapes: dict[str, Shape] = {}
+    unset, defaults, generated = cast("list[list[str]]", ([], [], []))
     faults, outer = len(encoder.faults), encoder.in_model
     encoder.in_model |= is_model
-    encoder.needs_round_trip |= bool(records.other_state(record)) or bool(declared.keys() - values.keys())
+    encoder.needs_round_trip |= bool(records.other_state(record)) or not declared.keys() <= values.keys()
     for name, value in values.items():
         field = declared.get(name) or records.Field(name, name)
         if (key := field.key) is None or value is msgspec.UNSET:
@@ -316,12 +319,16 @@ def _encode_object(encoder: Encoder, record: Any) -> Encoding:
         elif not (config and config.omit_defaults and _omitted(field, value)):
             withheld = len(encoder.withheld)
             view[key], shapes[key] = encoder.at(name, value)
-            unset += [key] * (name not in given)
-            defaults += [key] * _at_default(field, value, view[key], shapes[key], name in given)
-            # Not a value that can be changed in place, since it may have been.
-            fixed = isinstance(value, (str, int, float, PurePath, *SCALARS.values()))
-            generated += [key] * (name in made or (name not in given and field.factory is not None and fixed))
-            encoder.not_given(withheld, default=key in defaults[-1:], generated=key in generated[-1:])
+            if not (chosen := name in given):
+                unset.append(key)
+            if at_default := _at_default(field, value, view[key], shapes[key], chosen):
+                defaults.append(key)
+            if fresh := name in made or (
+                not chosen and field.factory is not None and isinstance(value, _FIXED)
+            ):
+                generated.append(key)
+            if len(encoder.withheld) > withheld:
+                encoder.not_given(withheld, default=at_default, generated=fresh)
     encoder.in_model = outer
 
     name = encoder.name_of(record)
@@ -390,7 +397,7 @@ def _conceals(shapes: Collection[Shape]) -> bool:
     return any(each.kind == "secret" for shape in shapes if shape is not JSON for each in shape.within())
 
 
-def _hides_a_secret(model: Any, declared: dict[str, records.Field]) -> bool:
+def _hides_a_secret(model: Any, declared: Mapping[str, records.Field]) -> bool:
     """In an excluded field or a private attribute."""
     excluded = [vars(model).get(name) for name, field in declared.items() if field.key is None]
     with contextlib.suppress(RecursionError):
@@ -411,6 +418,8 @@ def _at_default(field: records.Field, value: Any, view: Any, shape: Shape, given
 
 
 def is_default(value: Any, default: Any) -> bool:
+    if type(value) is type(default) is str:
+        return value == default
     numbers = {type(value), type(default)} <= {int, float}
     return bool(value == default) if numbers else equality.same(default, value)
 

@@ -15,7 +15,7 @@ CANNOT_BE_GIVEN = "was recorded with another generated value, which it cannot be
 
 
 def any_in(shape: Shape) -> bool:
-    return any(each.generated for each in shape.within())
+    return bool(shape.generated) or any(map(any_in, {*shape.parts, *shape.keys}))
 
 
 def left_out(view: Any, shape: Shape) -> Any:

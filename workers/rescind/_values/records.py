@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
 MISSING: Any = object()
+_HOOKS = ("new", "getattribute", "copy", "reduce", "reduce_ex", "getstate", "setstate")
 
 
 class Field(NamedTuple):
@@ -23,6 +24,19 @@ class Field(NamedTuple):
         return self.default is MISSING and self.factory is None
 
 
+class Layout(NamedTuple):
+    """What is worked out once for each class."""
+
+    fields: tuple[Field, ...]
+    by_name: Mapping[str, Field]
+    is_model: bool
+    # A struct's.
+    config: Any
+    tag: Mapping[str, Any]
+    # A dataclass that compares by value, and does nothing of its own when it is read or copied.
+    bare: bool
+
+
 def is_model(kind: object) -> bool:
     """By its attributes, since pydantic need not be installed."""
     return isinstance(kind, type) and hasattr(kind, "__pydantic_fields_set__")
@@ -30,7 +44,7 @@ def is_model(kind: object) -> bool:
 
 def fields_of(kind: Any) -> tuple[Field, ...] | None:
     """None for a class of any other sort."""
-    return _fields_of(kind)
+    return found.fields if (found := layout(kind)) else None
 
 
 def compares_by_value(kind: Any) -> bool:
@@ -38,6 +52,24 @@ def compares_by_value(kind: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
+def layout(kind: Any) -> Layout | None:
+    if (fields := _fields_of(kind)) is None:
+        return None
+    by_name, config = {field.name: field for field in fields}, getattr(kind, "__struct_config__", None)
+    return Layout(fields, by_name, is_model(kind), config, tag_of(kind), _is_bare(kind, by_name))
+
+
+def _is_bare(kind: Any, names: Iterable[str]) -> bool:
+    if not (dataclasses.is_dataclass(kind) and compares_by_value(kind) and kind.__dictoffset__):
+        return False
+    return not any(
+        own.get("__slots__")
+        or any(f"__{hook}__" in own for hook in _HOOKS)
+        or any(hasattr(own.get(name), "__set__") for name in names)
+        for own in map(vars, kind.__mro__[:-1])
+    )
+
+
 def _fields_of(kind: Any) -> tuple[Field, ...] | None:
     if is_model(kind):
         return tuple(_model_field(kind, name, info) for name, info in kind.model_fields.items())
@@ -60,19 +92,22 @@ def _fields_of(kind: Any) -> tuple[Field, ...] | None:
 
 def values_of(record: Any) -> dict[str, Any]:
     """Its fields by name, with a model's extra ones."""
-    if is_model(type(record)):
+    if (known := layout(type(record))) is None:
+        return {}
+    if known.is_model:
         stored = vars(record)
-        named = {name: stored[name] for name, *_ in fields_of(type(record)) or () if name in stored}
+        named = {name: stored[name] for name in known.by_name if name in stored}
         return named | (record.__pydantic_extra__ or {})
-    found = {name: getattr(record, name, MISSING) for name, *_ in fields_of(type(record)) or ()}
-    return {name: value for name, value in found.items() if value is not MISSING}
+    return {name: value for name in known.by_name if (value := getattr(record, name, MISSING)) is not MISSING}
 
 
 def other_state(record: Any) -> dict[str, Any]:
     """What it holds besides its fields."""
-    state = getattr(record, "__dict__", {})
-    names = state.keys() - {field.name for field in fields_of(type(record)) or ()}
-    private = getattr(record, "__pydantic_private__", None) if is_model(type(record)) else None
+    state, known = getattr(record, "__dict__", {}), layout(type(record))
+    names = state.keys() - (known.by_name if known else ())
+    private = getattr(record, "__pydantic_private__", None) if known and known.is_model else None
+    if not (names or private):
+        return {}
     return {name: state[name] for name in names if not name.startswith("__")} | (private or {})
 
 

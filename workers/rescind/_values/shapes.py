@@ -76,6 +76,10 @@ AS_IS = Shape("as is")
 # An argument that was given without its class, as by a model, to be read as its annotation says.
 GIVEN = Shape("given")
 
+# Most calls of a function have the same shape. These notes are shared, so nothing may change one.
+_notes: dict[Shape, dict[str, Any]] = {}
+_NOTES, _NOTE_BYTES = 512, 2 * limits.KIB
+
 
 class Unfit(Exception):
     """A part of a value cannot go to the ledger, or come back. Callers add their own place to `path`."""
@@ -106,6 +110,16 @@ def to_note(shape: Shape) -> dict[str, Any] | None:
     """A flat table, so that the note is never nested deeper than its value, and like parts share a row."""
     if shape is JSON:
         return None
+    if (note := _notes.get(shape)) is None:
+        note = _table(shape)
+        if len(msgspec.json.encode(note)) <= _NOTE_BYTES:
+            if len(_notes) >= _NOTES:
+                _notes.clear()
+            _notes[shape] = note
+    return note
+
+
+def _table(shape: Shape) -> dict[str, Any]:
     numbers, rows = {JSON: 0}, []
 
     def number(each: Shape) -> int:

@@ -23,6 +23,7 @@ from rescind._effects.target_state import Seen
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run.operations import holds, late_reports, repeats
 from rescind._run.state import RunState
+from rescind._shared.background import until_done
 from rescind_fence import tracing
 from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.model import call_keys
@@ -87,8 +88,8 @@ async def perform(
 ) -> Any:
     give_up = time.monotonic() + wait
     while True:
-        run_state.require()
         if seen is not None:
+            run_state.require()
             # Each time round, since a wait for an approval may have been long.
             request = replace(request, state=await target_state.bind(call, request, seen))
         try:
@@ -105,8 +106,9 @@ async def perform(
 
 async def once(run_state: RunState, call: Call[Any], request: Admit, undoes: Original | None = None) -> Any:
     """One try. Any refusal is raised as `Refused`, whatever it means for the run."""
-    run_state.progress.secrets.update(call._secret_texts)
-    run_state.session.responder.secrets.add(run_state.intent, call._secret_texts)
+    if secrets := call._secret_texts:
+        run_state.progress.secrets.update(secrets)
+        run_state.session.responder.secrets.add(run_state.intent, secrets)
     respelled = False
     while True:
         run_state.require()
@@ -196,12 +198,17 @@ class _Attempt:
     async def execute(self, admission: Admission) -> Any:
         run_state, key = self._state, self._request.key
         run_state.window.effect_began(self._request.effect.timeout)
-        task = run_state.effects.adopt(self._session.effects.spawn(self._call_and_record(admission)))
+        self._number, began = admission.attempt, (time.monotonic(), self._session.caller.loop_clock.now())
+        # In this order, so that an effect which does not wait has ended when the second task starts.
+        work = self._session.background.spawn(self._call_effect(admission))
+        task = run_state.effects.adopt(self._session.effects.spawn(self._await_and_record(work, began)))
         try:
             if not self._call.effect._stoppable:
                 await self._until_stopped(task)
             with anyio.CancelScope(shield=True):
-                finding, error = await asyncio.shield(task)
+                if not task.done():
+                    await until_done(task)
+                finding, error = task.result()
         except asyncio.CancelledError:
             await self._leave()
             raise
@@ -227,7 +234,10 @@ class _Attempt:
 
     @property
     def _stopped(self) -> bool:
-        return self._state.token.revoked or self._state.is_scope_revoked(self._request.scope)
+        state = self._state
+        return state.token.revoked or bool(
+            state.revoked_scopes and state.is_scope_revoked(self._request.scope)
+        )
 
     @property
     def _unheard(self) -> bool:
@@ -236,7 +246,7 @@ class _Attempt:
     async def _until_stopped(self, task: asyncio.Task[_Outcome]) -> None:
         """A caller's own timeout ends its wait for a tool, as it would with no gate."""
         try:
-            await asyncio.wait([task])
+            await until_done(task)
         except asyncio.CancelledError:
             if not (self._stopped and anyio.current_effective_deadline() == -math.inf):
                 raise
@@ -259,8 +269,9 @@ class _Attempt:
     async def _while_wanted(self, work: asyncio.Task[_Outcome]) -> None:
         """Puts the deadline off for as long as someone waits for the call."""
         request, timeout = self._request, self._request.effect.timeout
-        while not (await asyncio.wait([work], timeout=timeout / 4))[0]:
-            if self._caller_left or self._stopped or self._state.closed:
+        while True:
+            await until_done(work, timeout / 4)
+            if work.done() or self._caller_left or self._stopped or self._state.closed:
                 return
             self._deadline = time.monotonic() + timeout
             self._state.window.busy_for(timeout)
@@ -273,18 +284,15 @@ class _Attempt:
         with suppress(RescindError):
             await self._session.caller.call(request)
 
-    async def _call_and_record(self, admission: Admission) -> _Outcome:
-        timeout = self._request.effect.timeout
-        self._number = admission.attempt
-        work = self._session.background.spawn(self._call_effect(admission))
-        self._state.on_lease_lost.add(self._declare_soon)
-        work.add_done_callback(lambda _: self._state.on_lease_lost.discard(self._declare_soon))
+    async def _await_and_record(self, work: asyncio.Task[_Outcome], began: tuple[float, float]) -> _Outcome:
+        timeout, clock = self._request.effect.timeout, self._session.caller.loop_clock
         if self._call.effect._open_ended:
             await self._while_wanted(work)
+            began = time.monotonic(), clock.now()
         if not work.done():
             # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
-            left = max(self._deadline - time.monotonic(), timeout / 2)
-            await self._session.caller.loop_clock.wait(work, min(timeout, left), self._may_run_late)
+            left = max(self._deadline - began[0], timeout / 2)
+            await clock.wait(work, min(timeout, left), self._may_run_late, began)
         self._state.window.effect_ended()
         if work.done():
             outcome = work.result()
@@ -317,9 +325,13 @@ class _Attempt:
     async def _call_effect(self, admission: Admission) -> _Outcome:
         request = self._request
         name, intent = f"perform {request.effect.name}", request.authority.intent
-        with tracing.span(name, intent=intent, key=request.key, attempt=admission.attempt) as span:
-            outcome = await self._outcome(admission)
-            span.set_attribute("rescind.finding", type(outcome.finding).__name__.lower())
+        self._state.on_lease_lost.add(self._declare_soon)
+        try:
+            with tracing.span(name, intent=intent, key=request.key, attempt=admission.attempt) as span:
+                outcome = await self._outcome(admission)
+                span.set_attribute("rescind.finding", type(outcome.finding).__name__.lower())
+        finally:
+            self._state.on_lease_lost.discard(self._declare_soon)
         return outcome
 
     async def _outcome(self, admission: Admission) -> _Outcome:
