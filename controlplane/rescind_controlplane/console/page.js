@@ -87,6 +87,25 @@ export class Page {
     this.draw();
   }
 
+  /**
+   * For results that follow a form. Each call of what this returns ends the search before it, and after
+   * `delay` starts to call `load` every so often. `load` is given the signal that ends its search.
+   * @param {number} every
+   * @returns {(delay: number, load: (signal: AbortSignal) => Promise<void>) => Promise<void>}
+   */
+  searches(every) {
+    let searching = new AbortController();
+    this.signal.addEventListener("abort", () => searching.abort());
+    return async (delay, load) => {
+      searching.abort();
+      searching = new AbortController();
+      const { signal } = searching;
+      this.draw();
+      await sleep(delay, signal);
+      this.watch(() => load(signal), every, { signal, overdue: 0 });
+    };
+  }
+
   /** Call `load` now and every so often, while the tab is visible. Returns a function that loads now. */
   watch(load, every, { signal = this.signal, overdue = OVERDUE } = {}) {
     let wakeUp = new AbortController();

@@ -172,7 +172,10 @@ export class IntentModel {
       Promise.allSettled([this.get("/progress")]),
     ]);
     const near = receipt?.cause.scope_unused && receipt.cause.scope;
-    if (near) this.usedScopes = await this.get("/scopes", { near }).catch(() => this.usedScopes);
+    if (near) {
+      const used = this.get("/scopes", { near }).catch(() => this.usedScopes);
+      this.usedScopes = /** @type {string[]} */ (await used);
+    }
     const moved = intent.version !== this.intent?.version;
     // A first turn makes a version, so there is no need to ask at other times.
     if (moved && !this.conversation) this.conversation = Boolean(await this.#latestTurn());

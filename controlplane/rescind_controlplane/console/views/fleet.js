@@ -7,7 +7,6 @@ import { ago, clock, count, number } from "../format.js";
 import { holdsOver, misspelt } from "../holds.js";
 import { icon } from "../icons.js";
 import { STATUSES } from "../labels.js";
-import { sleep } from "../page.js";
 import {
   button,
   card,
@@ -31,6 +30,7 @@ import { attention } from "./attention.js";
 
 const ROWS = 50;
 const TYPING = 200;
+const EVERY = 3000;
 // A search that took more requests than this is not repeated unasked.
 const CHEAP = 3;
 
@@ -41,25 +41,19 @@ export function fleet(page) {
   const filters = readFilters("text", "status", "group");
   const held = holdsOver(page, () => (filters.group ? [filters.group] : []));
   const pager = new Pager(() => search(0), "page");
-  let searching = new AbortController();
+  const start = page.searches(EVERY);
   let found;
-  page.signal.addEventListener("abort", () => searching.abort());
 
-  async function search(delay) {
-    searching.abort();
-    searching = new AbortController();
-    const { signal } = searching;
+  function search(delay) {
     /** @type {Listing & {exact?: Json | null, at?: number, refusal?: string, spelling?: Json, frozen?: boolean}} */
     const mine = { items: [], pages: 0, damaged: [] };
     found = mine;
-    page.draw();
-    await sleep(delay, signal);
 
     const onPage = (sofar) => {
       if (!mine.at) Object.assign(mine, sofar);
       page.draw();
     };
-    const read = async () => {
+    const read = async (signal) => {
       // New intents would push the row that someone has reached off the page.
       mine.frozen = Boolean(document.activeElement?.closest(".intents"));
       if (mine.refusal || (mine.at && (mine.frozen || mine.pages > CHEAP))) return;
@@ -78,7 +72,7 @@ export function fleet(page) {
         mine.refusal = error.message;
       }
     };
-    page.watch(read, 3000, { signal, overdue: 0 });
+    start(delay, read);
   }
 
   function oninput({ target }) {

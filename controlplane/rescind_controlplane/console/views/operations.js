@@ -7,7 +7,6 @@ import { clock, count, moment, number } from "../format.js";
 import { misspelt } from "../holds.js";
 import { icon } from "../icons.js";
 import { OPERATIONS, REMEDIES, stateOf } from "../labels.js";
-import { sleep } from "../page.js";
 import {
   badge,
   button,
@@ -47,22 +46,16 @@ export function operations(page, _address) {
   const filters = readFilters("value", "argument", "group", "effect", "state", "since", "until");
   const pager = new Pager(() => search(0), "page");
   const undos = failedUndos(page);
-  let searching = new AbortController();
+  const start = page.searches(EVERY);
   /** @type {Json} */
   let found;
-  page.signal.addEventListener("abort", () => searching.abort());
 
-  async function search(delay) {
-    searching.abort();
-    searching = new AbortController();
-    const { signal } = searching;
+  function search(delay) {
     /** @type {Json} */
     const mine = nothingYet();
     found = mine;
-    page.draw();
-    await sleep(delay, signal);
 
-    const read = async () => {
+    const read = async (signal) => {
       if (mine.refusal || (mine.at && isSnapshot(mine))) return;
       const onPage = (soFar) => {
         if (!mine.at) Object.assign(mine, soFar);
@@ -77,7 +70,7 @@ export function operations(page, _address) {
         mine.refusal = error.message;
       }
     };
-    page.watch(read, EVERY, { signal, overdue: 0 });
+    start(delay, read);
   }
 
   function change(name, to) {
