@@ -15,6 +15,7 @@ from rescind_fence.store.fair_queue import FairQueue
 from rescind_fence.store.replication import Quorum, Replication, ReplicationMonitor
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions import PartitionKeys
+from rescind_fence.transactions.steps import GetEach
 from rescind_fence.waits import until_set
 
 _ROUND_TRIP_SECONDS = 3.0
@@ -78,7 +79,11 @@ class RedisConnection:
             _fail([waiting], "Redis did not answer: its node has fallen silent", result_unknown=False)
             return
         command = waiting.command
-        self._waiting.add(waiting, 1 + len(command.reads) + len(command.guards) + len(command.writes))
+        steps = 1 + len(command.reads) + len(command.guards) + len(command.writes)
+        for read in command.reads:
+            if type(read) is GetEach:
+                steps += len(read.tables)
+        self._waiting.add(waiting, steps)
         self._wake.set()
 
     async def run(self) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from rescind_fence.transactions import PartitionKeys
 from rescind_fence.transactions.keys import topics_of
-from rescind_fence.transactions.steps import Announce, Append, Guard, Join, Move, Read, Retime, Write
+from rescind_fence.transactions.steps import Announce, Append, GetEach, Guard, Join, Move, Read, Retime, Write
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]
@@ -69,6 +69,9 @@ def call(
     for batch in commands.values():
         for command in batch:
             steps += (*command.reads, *command.guards, *command.writes)
+            for read in command.reads:
+                if type(read) is GetEach:
+                    keys.update(read.tables)
             if command.pointers:
                 keys.update([pointer[0] for pointer in command.pointers.values()])
     keys.update([step.key for step in steps])

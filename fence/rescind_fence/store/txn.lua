@@ -22,6 +22,17 @@ function step.get(key, field)
   return call('GET', key)
 end
 
+function step.geteach(_, tables, field, bytes)
+  local found = {}
+  for i = 1, #tables do
+    local value = call('HGET', tables[i], field)
+    bytes = bytes - (value and #value or 0)
+    if bytes < 0 then break end
+    found[i] = value
+  end
+  return found
+end
+
 function step.lifetime(key) return call('PTTL', key) end
 function step.length(key) return call('LLEN', key) end
 function step.fields(key) return call('HLEN', key) end

@@ -31,6 +31,14 @@ class Get(Read):
     field: str | None = None
 
 
+class GetEach(Read):
+    """One field of several hashes, of which `key` is the first. It stops before it would pass `bytes`."""
+
+    tables: Sequence[str]
+    field: str
+    bytes: int
+
+
 class Lifetime(Read):
     """Milliseconds until a key expires; negative when it is gone."""
 
