@@ -64,8 +64,9 @@ async def test_any_id_can_be_found_and_opened(world, tabs):
 
 async def test_a_search_follows_empty_pages_and_long_lists_stay_short(world, tabs):
     await world.intent("The needle", id="old")
-    for _ in range(12):
-        await asyncio.gather(*(world.intent("Hay") for _ in range(100)))
+    # More bytes than one request looks through.
+    await asyncio.gather(*(world.intent("Bale " * 12_000) for _ in range(60)))
+    await asyncio.gather(*(world.intent("Hay") for _ in range(100)))
     page = await tabs.signed_in()
     rows = region(page, "Intents").locator("tbody tr")
     await expect(rows).to_have_count(50)

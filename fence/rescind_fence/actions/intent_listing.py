@@ -1,13 +1,15 @@
 """Listing and searching a tenant's intents. A call looks through a bounded number, and bounded bytes."""
 
-import heapq
+from bisect import bisect_right
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import asdict
 
 from rescind_fence import limits
 from rescind_fence.actions import intent_needs, intent_status, paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.actions.intent_search import Search, id_in
 from rescind_fence.actions.registry import serves
 from rescind_fence.model.intent_reads import ListedIntent, ListIntents, NeedKind
 from rescind_fence.records import intent_marks
@@ -17,7 +19,7 @@ from rescind_fence.transactions import RequestContext, index, queries, tombstone
 from rescind_fence.wire import Page
 
 # How many one call looks through. Text and groups are matched on one field, and a status takes several reads.
-_SCAN = 1024
+_SCAN = 2048
 _SCAN_FOR_STATUS = 512
 # One intent may have many entries in the listings of what waits.
 _FEWEST = 32
@@ -31,12 +33,13 @@ async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[
     tenant = ctx.tenant
     kinds = {request.need} if request.need else set(NeedKind) if request.needs_person else set()
     reach = request.limit + 1
-    if request.status or request.group or request.text:
+    search = Search(store, tenant, request) if request.group or request.text else None
+    if request.status or search:
         reach = max((_SCAN_FOR_STATUS if request.status else _SCAN) // len(store.partitions), 2)
     doubts: dict[str, list[str]] = {}
     if kinds:
         index.resume([intent_marks.STUCK], request.cursor)
-        after = _id(index.from_cursor(request.cursor or ""))
+        after = id_in(index.from_cursor(request.cursor or ""))
         doubts, last_id = await intent_needs.candidates(store, tenant, kinds, after, max(reach, _FEWEST))
         candidates, horizon = [_BY_ID + id for id in doubts], None if last_id is None else _BY_ID + last_id
     else:
@@ -44,12 +47,12 @@ async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[
         listed = await store.read_all(lambda p: queries.members(p.intents(tenant), spans, reach))
         # Past this entry, some partition has more than was read.
         horizon = min((entries[-1] for entries in listed if len(entries) == reach), default=None)
-        candidates = [entry for entry in heapq.merge(*listed) if horizon is None or entry <= horizon]
-    if request.group or request.text:
-        heads = await paging.leading(candidates, partial(_head, store, tenant))
-        horizon = candidates[len(heads) - 1] if len(heads) < len(candidates) else horizon
-        sifted = zip(candidates, heads, strict=False)
-        candidates = [entry for entry, head in sifted if head and _head_fits(_id(entry), head, request)]
+        if horizon is not None:
+            listed = [entries[: bisect_right(entries, horizon)] for entries in listed]
+        candidates = sorted(await search.without_misfits(listed) if search else chain(*listed))
+    if search:
+        candidates, stopped_at = await search.fitting(candidates)
+        horizon = stopped_at or horizon
 
     wanted = candidates if request.status else candidates[: request.limit]
     found = await paging.leading(wanted, partial(_intent, store, tenant, kinds, doubts))
@@ -64,15 +67,10 @@ async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[
     return page_of(items, index.cursor_after(matching, len(items)) or (last and index.cursor(last)))
 
 
-async def _head(store: Store, tenant: str, entry: str) -> records.Head | Damaged | None:
-    keys = store.intent(tenant, _id(entry))
-    return await unless_damaged(keys.id, store.read(keys.partition, records.head(keys)))
-
-
 async def _intent(
     store: Store, tenant: str, kinds: set[NeedKind], doubts: dict[str, list[str]], entry: str
 ) -> ListedIntent | Damaged | None:
-    keys = store.intent(tenant, _id(entry))
+    keys = store.intent(tenant, id_in(entry))
 
     async def read() -> ListedIntent | None:
         intent = await intent_status.intent(store, keys)
@@ -82,15 +80,3 @@ async def _intent(
         return ListedIntent(**asdict(intent), needs_person=needs) if needs else None
 
     return await unless_damaged(keys.id, tombstones.unless_archived(keys, read()))
-
-
-def _head_fits(id: str, head: records.Head | Damaged, request: ListIntents) -> bool:
-    if isinstance(head, Damaged):
-        return True
-    version, words = head.current, (request.text or "").casefold().split()
-    text = "\n".join((id, version.objective, *version.groups)).casefold()
-    return request.group in (None, *version.groups) and all(word in text for word in words)
-
-
-def _id(entry: str) -> str:
-    return entry.rpartition("\0")[2]

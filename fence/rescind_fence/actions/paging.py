@@ -28,11 +28,13 @@ async def leading(entries: Sequence[E], load: Callable[[E], Awaitable[T]]) -> li
 
 
 async def leading_in_batches(
-    entries: Sequence[E], load: Callable[[Sequence[E]], Awaitable[list[T]]]
+    entries: Sequence[E],
+    load: Callable[[Sequence[E]], Awaitable[list[T]]],
+    enough: Callable[[], bool] = lambda: False,
 ) -> list[T]:
     found: list[T] = []
     step, left = _FIRST_STEP, _BYTES
-    while len(found) < len(entries) and left > 0:
+    while len(found) < len(entries) and left > 0 and not enough():
         batch = await load(entries[len(found) : len(found) + step])
         sizes = [len(msgspec.json.encode(item)) for item in batch]
         found, left = found + batch, left - sum(sizes)

@@ -2,10 +2,14 @@
 
 import functools
 import hashlib
+import re
+from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
 # Where the things that belong to no intent are kept.
 HOME = 0
+# What `_part` leaves as it is.
+_is_plain = re.compile(r"[\w.~-]*", re.ASCII).fullmatch
 
 
 def partition_of(tenant: str, intent: str, partitions: int) -> int:
@@ -68,6 +72,11 @@ class PartitionKeys:
     def intents(self, tenant: str) -> str:
         """A tenant's listings: intents, group members, operations, the inbox, queues and slots."""
         return self.key("intents", tenant)
+
+    def states(self, tenant: str, intents: Iterable[str]) -> list[str]:
+        """The `state` of each one's `IntentKeys`, for a scan that needs none of their other keys."""
+        prefix = self.key("intent", tenant)
+        return [f"{prefix}:{id if _is_plain(id) else _part(id)}:state" for id in intents]
 
     def feed(self, tenant: str) -> str:
         """Pointers to a tenant's latest events, in the order in which they were written."""
