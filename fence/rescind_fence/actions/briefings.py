@@ -5,15 +5,14 @@ from msgspec.structs import replace
 from rescind_fence import scopes
 from rescind_fence.actions.call_outcomes import read_accounts
 from rescind_fence.actions.registry import serves
-from rescind_fence.errors import Forbidden
 from rescind_fence.model.briefings import Briefing, ReadBriefing
 from rescind_fence.model.inbox import Approval
 from rescind_fence.model.tokens import Principal
 from rescind_fence.model.unfenced import OBSERVE_ONLY
 from rescind_fence.records import inbox, operations, runs, turns, unfenced, unfenced_placeholders
-from rescind_fence.records.ledger import Record
 from rescind_fence.rules import briefings as rules
 from rescind_fence.rules import inbox as inbox_rules
+from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import turns as turn_rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import (
@@ -61,8 +60,7 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     own, stored = await store.read(
         keys.partition, together(runs.run(keys, held.run), turns.conversation(keys))
     )
-    if own is None or (own.record.actor, own.record.authority) != (ctx.actor, held):
-        raise Forbidden(f"run {held.run} was not issued to {ctx.actor!r} with this authority")
+    run_rules.require_issued(ctx.actor, held, own)
     conversation = stored.record if stored else turns.Conversation()
     (previous, version), since = conversation.previous, conversation.cut_short_from
     cut_short = operations.listed(scopes.ROOT, since, held.epoch + 1) if since else []
@@ -75,7 +73,9 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     found, before, outside = await store.read(keys.partition, query)
     known = {stored.record.key: stored.record for rows in found for _, stored in rows}
     ledger = [r for r in known.values() if r.deciding.run != held.run and not unfenced_placeholders.is_one(r)]
-    settling = request.await_operations and any(_about_to_settle(record, version) for record in ledger)
+    # One that has outlasted a whole turn must not delay every later message.
+    recent = (record for record in ledger if record.deciding.version >= version)
+    settling = request.await_operations and any(map(rules.about_to_settle, recent))
     stopping = request.await_run and before is not None and before.record.live
     if settling or stopping:
         return Briefing(settling=settling, stopping=stopping)
@@ -94,15 +94,10 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
         txn = turn_rules.hand_over(keys, found, held.run)
         return Plan(None, txn if txn.writes else None)
 
-    await store.transact(keys.partition, turns.conversation(keys), hand_over, ctx)
+    guess = hand_over(stored, store.now())
+    await store.transact(keys.partition, turns.conversation(keys), hand_over, ctx, guess=guess)
     abilities = [name for name in outside if name != OBSERVE_ONLY] if since else []
     return rules.briefing(accounts, more, approvals, abilities)
-
-
-def _about_to_settle(record: Record, since_version: int) -> bool:
-    """One that has outlasted a whole turn is not, and must not delay every later message."""
-    attempt = record.deciding
-    return attempt.being_checked and not attempt.pending and attempt.version >= since_version
 
 
 async def _unused_approvals(
@@ -111,6 +106,8 @@ async def _unused_approvals(
     """The latest requests from this version on, oldest first, whose calls have not been made since."""
     query = together(inbox.newest(keys, _APPROVALS), inbox.snapshot(keys, scopes.ROOT))
     ids, snapshot = await store.read(keys.partition, query)
+    if not ids:
+        return []
     found = await store.read(keys.partition, each([inbox.item(keys, id) for id in ids]))
     items = [stored.record for stored in found if stored]
     asked = [

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from rescind_fence import limits, scopes
 from rescind_fence.actions import current_state
 from rescind_fence.actions.registry import serves
-from rescind_fence.errors import Forbidden
 from rescind_fence.model import call_outcomes as model
 from rescind_fence.model.call_outcomes import Description, Outcome, Status
 from rescind_fence.model.refusals import ReasonCode
@@ -18,7 +17,7 @@ from rescind_fence.records.call_links import Links
 from rescind_fence.records.ledger import Record
 from rescind_fence.rules import call_outcomes as rules
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.rules.briefings import Account
+from rescind_fence.rules.briefings import Account, about_to_settle
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, each, index, together
 
@@ -97,9 +96,7 @@ async def told(store: Store, ctx: RequestContext, request: model.MarkTold) -> No
 
 async def _own_intent(store: Store, ctx: RequestContext, held: Authority) -> IntentKeys:
     keys = store.intent(ctx.tenant, held.intent)
-    own = await store.read(keys.partition, runs.run(keys, held.run))
-    if own is None or (own.record.actor, own.record.authority) != (ctx.actor, held):
-        raise Forbidden(f"run {held.run} was not issued to {ctx.actor!r} with this authority")
+    run_rules.require_issued(ctx.actor, held, await store.read(keys.partition, runs.run(keys, held.run)))
     return keys
 
 
@@ -141,7 +138,7 @@ async def _outcome(
         tuple(described),
         complete=accounted_for and not (running or known.more or rekeyed or untraced),
         open=running or any(record.unresolved() or record.deciding.open for record in records),
-        settling=again != stored or any(r.deciding.being_checked and not r.deciding.pending for r in records),
+        settling=again != stored or any(map(about_to_settle, records)),
     )
 
 
@@ -164,6 +161,8 @@ async def _ends(store: Store, keys: IntentKeys, ids: Iterable[str]) -> list[Endi
 async def read_accounts(
     store: Store, keys: IntentKeys, ctx: RequestContext, records: Sequence[Record]
 ) -> list[Account]:
+    if not records:
+        return []
     query = each([operations.call_values(keys, record.key, record.deciding) for record in records])
     reader, accounts = ctx.principal, []
     for record, values in zip(records, await store.read(keys.partition, query), strict=True):

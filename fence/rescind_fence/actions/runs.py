@@ -31,7 +31,16 @@ async def open_run(store: Store, ctx: RequestContext, request: model.OpenRun) ->
     keys = store.intent(ctx.tenant, request.intent)
     query = opening(store, keys, ctx, request)
     decide = partial(rules.open_run, keys, ctx, request)
-    return await current_state.transact(store, keys, query, decide, ctx, once=model.Opened, essential=False)
+
+    async def load() -> rules.OpenSnapshot:
+        found = await current_state.read(store, keys, query)
+        if not (found.state.head and found.state.head.current.observe_only):
+            return found
+        # A first turn also moves the intent's revision, so the guard on that covers this later read.
+        conversation = await store.read(keys.partition, turns.conversation(keys))
+        return found._replace(must_ask_to_observe=conversation is not None)
+
+    return await store.transact(keys.partition, load, decide, ctx, once=model.Opened, essential=False)
 
 
 def opening(
@@ -44,7 +53,6 @@ def opening(
         records.lease(keys.partition.lease(keys.tenant, ctx.actor, request.session)),
         records.run(keys, ctx.request),
         intent_marks.uptake(keys, request.version),
-        turns.conversation(keys).map(bool),
     )
 
 

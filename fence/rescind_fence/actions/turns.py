@@ -1,6 +1,6 @@
 """Starting, stopping and listing a conversation's turns, and ending one that has gone idle."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -105,7 +105,10 @@ async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) 
         snapshot, stored, signs = await current_state.read(store, keys, query)
         return snapshot, stored, bool(stored and await briefings.any_news(store, keys, stored.record, signs))
 
-    return await store.transact(keys.partition, load, decide, ctx, once=model.TurnOpened, essential=False)
+    opened = await store.transact(keys.partition, load, decide, ctx, once=model.TurnOpened, essential=False)
+    if held := opened.authority:
+        store.cache(_latest_run(keys), (held.run, keys.partition.lease(keys.tenant, ctx.actor, held.session)))
+    return opened
 
 
 @serves(model.StopTurn)
@@ -208,16 +211,26 @@ async def _snapshot(store: Store, keys: IntentKeys, id: str, joining: Sequence[s
         records.turn(keys, id),
         records.early_stop(keys, id),
     )
-    found = rules.TurnSnapshot(*await current_state.read(store, keys, query))
+    # The current turn's run has probably opened here, and is then read in the same round trip.
+    likely, key = store.take_cached(_latest_run(keys)) or ("", "")
+    ahead = together(runs.run(keys, likely), runs.lease(key)) if likely else constant((None, None))
+    parts, (run, lease) = await current_state.read(store, keys, together(query, ahead))
+    found = rules.TurnSnapshot(*parts)
     if new := [name for name in joining if name not in (joined.group for joined in found.state.groups)]:
         found = found._replace(joining=await store.read(keys.partition, groups.joining(keys, new)))
     if not (found.conversation and (current := found.conversation.record.current)):
         return found
-    run, lease = await store.read(keys.partition, runs.run(keys, current.run)), None
-    if run and run.record.live:
-        key = keys.partition.lease(keys.tenant, run.record.actor, run.record.authority.session)
-        lease = await store.read(keys.partition, runs.lease(key))
+    if current.run != likely:
+        run, lease = await store.read(keys.partition, runs.run(keys, current.run)), None
+        if run and run.record.live:
+            key = keys.partition.lease(keys.tenant, run.record.actor, run.record.authority.session)
+            lease = await store.read(keys.partition, runs.lease(key))
     return found._replace(run=run, lease=lease)
+
+
+def _latest_run(keys: IntentKeys) -> Hashable:
+    """Names, in the store's cache, the id and the lease's key of the last turn's run that opened here."""
+    return "latest run", keys.state
 
 
 async def _following(

@@ -37,6 +37,10 @@ class Account(NamedTuple):
     result: Boxed = None
 
 
+def about_to_settle(record: Record) -> bool:
+    return record.deciding.being_checked and not record.deciding.pending
+
+
 def briefing(
     accounts: Sequence[Account], more: bool, approvals: Sequence[Approval], unfenced: Sequence[str]
 ) -> Briefing:

@@ -59,7 +59,7 @@ def judge_by_fences(
         message = authorization.archived or f"the store has no intent {authority.intent!r}"
         return refuse(ReasonCode.INTENT_MISSING, message)
     if authorization.binding not in (None, records.binding(actor, authority)):
-        raise Forbidden(f"run {authority.run} was not issued to {actor!r} with this authority")
+        raise _not_issued(actor, authority)
     own = next((r for r in authorization.revocations if scopes.covers(r.scope, authority.scope)), None)
     if own:
         return _revoked(authority.version, authority.epoch, own, authorization.fences)
@@ -185,6 +185,16 @@ def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[fences.
         message = f"the work was {cause.describe()}; that has been lifted, for runs opened since"
         return refuse(ReasonCode.STALE_EPOCH, message, epoch, current, revocation=cause)
     return refuse(_CODES[cause.kind], f"the work was {cause.describe()}", epoch, current, revocation=cause)
+
+
+def require_issued(actor: str, authority: Authority, stored: Stored[records.Run] | None) -> None:
+    """Unlike `judge`, this lets a run that has been stopped or has ended pass."""
+    if stored is None or (stored.record.actor, stored.record.authority) != (actor, authority):
+        raise _not_issued(actor, authority)
+
+
+def _not_issued(actor: str, authority: Authority) -> Forbidden:
+    return Forbidden(f"run {authority.run} was not issued to {actor!r} with this authority")
 
 
 def held_by(ctx: RequestContext, run: records.Run) -> records.Run:
