@@ -71,8 +71,8 @@ async def test_round_numbers_reach_redis_7_2_4_whole(tmp_path, monkeypatch):
         assert "redis_version:7.2.4" in command(server, "INFO", "server")
         router, key = RedisRouter(server.url, watched=False, replicas=None), HOME.key
         send = partial(router.send, HOME, essential=True)
-        await send(Command(0, (), (), [Increment(key("sum"), "n", 10**8), Keep(key("kept"), "", 10**8)]))
-        found = await send(Command(0, [Get(key("sum"), "n"), Slice(key("list"), 10**8, 1)], (), ()))
+        await send(Command.of(0, (), (), [Increment(key("sum"), "n", 10**8), Keep(key("kept"), "", 10**8)]))
+        found = await send(Command.of(0, [Get(key("sum"), "n"), Slice(key("list"), 10**8, 1)], (), ()))
         await router.close()
     assert found == ("applied", ["100000000", []])
 

@@ -162,7 +162,7 @@ async def test_a_replica_that_has_just_left_is_still_waited_for(deploy):
     store = (await asyncio.to_thread(deploy, Sentinels)).redis
     old, successor, _ = store.nodes
     link = RedisRouter(store.url, watched=False, replicas=None)
-    send = partial(link.send, keys.PartitionKeys(0), Command(0, (), (), ()), essential=True)
+    send = partial(link.send, keys.PartitionKeys(0), Command.of(0, (), (), ()), essential=True)
     await send()
     successor.child.kill()
     await until(lambda: command(old, "INFO", "replication").count("state=online") == 1)
@@ -189,7 +189,7 @@ async def test_a_frozen_primary_that_comes_back_acknowledges_nothing(start, boar
         assert command(old, "ROLE")[0] == "master"
         link = RedisRouter(old.url, watched=True, replicas=1)
         with pytest.raises(rescind.Unavailable, match="0 of the 1 replicas"):
-            await link.send(keys.PartitionKeys(0), Command(0, (), (), ()), essential=True)
+            await link.send(keys.PartitionKeys(0), Command.of(0, (), (), ()), essential=True)
         await link.close()
         for sentinel in own.redis.sentinels:
             sentinel.child.thaw()
@@ -333,7 +333,7 @@ async def test_nobody_queues_for_a_cluster_node_that_has_fallen_silent(deploy):
     """The reconciler reads every partition in each round, so a wait for one would slow them all."""
     cluster = (await asyncio.to_thread(deploy, Cluster)).redis
     link = RedisRouter(cluster.url, watched=False, replicas=0)
-    send = partial(link.send, keys.PartitionKeys(3), Command(0, (), (), ()), essential=True)
+    send = partial(link.send, keys.PartitionKeys(3), Command.of(0, (), (), ()), essential=True)
     await send()
     cluster.nodes[0].child.freeze()
     with pytest.raises(rescind.Unavailable, match="timed out"):

@@ -69,7 +69,7 @@ class SolePrimary:
         if not ((same or restarted) and set(stamp.replicas) <= set(online)):
             return False
         # A replica confirms a connection's own writes, so there has to be one.
-        order = Command(0, (), (), records.note(partition, confirmed=store.now()), when="either")
+        order = Command.of(0, (), (), records.note(partition, confirmed=store.now()), when="either")
         with contextlib.suppress(Unavailable):
             await store.router.send(partition, order, essential=True, confirmations=len(online))
             return state.identity not in store.router.known.replaced.get(number, ())

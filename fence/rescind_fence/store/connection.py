@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from msgspec import Struct
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
@@ -15,7 +15,6 @@ from rescind_fence.store.fair_queue import FairQueue
 from rescind_fence.store.replication import Quorum, Replication, ReplicationMonitor
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions import PartitionKeys
-from rescind_fence.transactions.steps import GetEach
 from rescind_fence.waits import until_set
 
 _ROUND_TRIP_SECONDS = 3.0
@@ -27,7 +26,7 @@ _FULL = "Redis is at its memory limit, so it takes stops and reports but no new 
 REPLACED = "another Redis has replaced the one that this replica of the control plane reaches"
 
 
-class QueuedCommand(NamedTuple):
+class QueuedCommand(Struct):
     partition: PartitionKeys
     essential: bool
     command: script.Command
@@ -78,12 +77,7 @@ class RedisConnection:
         if self._silent:
             _fail([waiting], "Redis did not answer: its node has fallen silent", result_unknown=False)
             return
-        command = waiting.command
-        steps = 1 + len(command.reads) + len(command.guards) + len(command.writes)
-        for read in command.reads:
-            if type(read) is GetEach:
-                steps += len(read.tables)
-        self._waiting.add(waiting, steps)
+        self._waiting.add(waiting, waiting.command.steps)
         self._wake.set()
 
     async def run(self) -> None:
@@ -170,7 +164,7 @@ class RedisConnection:
             raise exceptions.RedisError("its primary changed meanwhile")
         confirmed = await self._confirm(connection, confirmed, wanted)
         for call, reply in answered:
-            if confirmed < (most := max(waiting.confirmations for waiting in _everything(call))):
+            if confirmed < (most := max([waiting.confirmations for waiting in _everything(call)])):
                 if most <= len(self._primary.online):
                     confirmed = await self._wait_for(connection, most)
                 short = [waiting for waiting in _everything(call) if waiting.confirmations > confirmed]
@@ -189,7 +183,8 @@ class RedisConnection:
         answered, reconnect = [], False
         for call in calls.values():
             try:
-                answered.append((call, reply := script.decode(await connection.read_response())))
+                reply = script.decode(await connection.read_response(), _commands(call))
+                answered.append((call, reply))
             except exceptions.NoScriptError:
                 # The script did not run, so sending it again cannot apply anything twice.
                 reconnect = True
@@ -213,21 +208,19 @@ class RedisConnection:
 
     def _deliver(self, call: _Call, reply: script.Reply) -> bool:
         """Says whether it came from a primary that has been replaced."""
-        known, replaced = self._known, False
+        known, replaced, identity = self._known, False, self._primary.identity
         for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
-            known.moves += (
-                known.primary.get(partition.number, self._primary.identity) != self._primary.identity
-            )
-            known.primary[partition.number] = self._primary.identity
-            known.online[partition.number] = self._primary.online
-            if self._primary.identity in known.replaced.get(partition.number, ()):
+            number = partition.number
+            known.moves += known.primary.get(number, identity) != identity
+            known.primary[number], known.online[number] = identity, self._primary.online
+            if identity in known.replaced.get(number, ()):
                 replaced = True
                 _fail(
                     [waiting for waiting in batch if position and waiting.command.when == "verified"],
                     REPLACED,
                 )
-            else:
-                known.seen[partition.number] = max(known.seen.get(partition.number, 0), position)
+            elif position >= known.seen.get(number, 0):
+                known.seen[number] = position
             for waiting, result in zip(batch, results, strict=True):
                 if not waiting.result.done():
                     waiting.result.set_result(result)

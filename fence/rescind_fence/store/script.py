@@ -1,21 +1,35 @@
 """The Python signature of `txn.lua`: what a call to it carries, and what comes back."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import resources
 from typing import Any, Literal, NamedTuple
 
 import hiredis
 import msgspec
+from msgspec import Raw, Struct
 
 from rescind_fence.transactions import PartitionKeys
 from rescind_fence.transactions.keys import topics_of
-from rescind_fence.transactions.steps import Announce, Append, GetEach, Guard, Join, Move, Read, Retime, Write
+from rescind_fence.transactions.steps import (
+    Announce,
+    Append,
+    GetEach,
+    Guard,
+    Join,
+    Logged,
+    Move,
+    Read,
+    Retime,
+    Write,
+)
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]
 # What the partition must be for a command to run: compared with the journal since a failover, or not.
 When = Literal["verified", "unverified", "either"]
+# See `transactions.pointers`.
+Pointers = Mapping[int, tuple[Any, ...]]
 
 _BODY = resources.files(__package__).joinpath("txn.lua").read_text()
 # With Redis at its memory limit, only essential work (stops, reports, reads) may still run.
@@ -24,18 +38,59 @@ _DIGESTS = {
     essential: hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     for essential, source in SOURCES.items()
 }
-_NAME_MORE_KEYS = frozenset({Announce, Append, Join, Move, Retime})
+_NAME_MORE_KEYS = frozenset({Announce, Append, GetEach, Join, Move, Retime})
 
 
-class Command(NamedTuple):
-    deadline: int
-    reads: Sequence[Read]
-    guards: Sequence[Guard]
-    writes: Sequence[Write]
-    logged: bool = False
-    when: When = "verified"
-    # See `transactions.pointers`.
-    pointers: Mapping[int, tuple[Any, ...]] | None = None
+class Command(Struct, gc=False):
+    """Reads, or a transaction, packed for the script."""
+
+    head: Raw
+    # Apart, so that the script can log them as they came.
+    writes: bytes
+    keys: Collection[str]
+    steps: int
+    when: When
+    # Which of its reads are `Logged`.
+    log_reads: Sequence[int] = ()
+
+    @classmethod
+    def of(
+        cls,
+        deadline: int,
+        reads: Sequence[Read],
+        guards: Sequence[Guard],
+        writes: Sequence[Write],
+        logged: bool = False,
+        when: When = "verified",
+        pointers: Pointers | None = None,
+        keys: Collection[str] = (),
+    ) -> "Command":
+        """Pass `keys` if `named_keys` is known already."""
+        return cls(
+            Raw(_encode((deadline, reads, guards, logged, when, pointers))),
+            _encode(writes) if writes else b"",
+            keys or named_keys([*reads, *guards, *writes], pointers),
+            1 + len(guards) + len(writes) + (sum(map(_steps, reads)) if reads else 0),
+            when,
+            [number for number, read in enumerate(reads) if type(read) is Logged] if reads else (),
+        )
+
+
+def _steps(read: Read) -> int:
+    return len(read.tables) if type(read) is GetEach else 1
+
+
+def named_keys(steps: Sequence[Any], pointers: Pointers | None) -> set[str]:
+    keys = {step.key for step in steps}
+    for step in [step for step in steps if type(step) in _NAME_MORE_KEYS]:
+        keys.update(getattr(step, "tables", ()))
+        if table := getattr(step, "table", None):
+            keys.add(table)
+        if outbox := step.key if type(step) is Announce else getattr(step, "outbox", None):
+            keys.update((outbox, topics_of(outbox)))
+    if pointers:
+        keys.update([pointer[0] for pointer in pointers.values()])
+    return keys
 
 
 class CallOptions(NamedTuple):
@@ -54,8 +109,9 @@ class Reply(NamedTuple):
     batches: list[tuple[int, list[Result]]]
 
 
-_Unread = tuple[int, list[tuple[int, list[msgspec.Raw]]]]
+_Unread = tuple[int, list[tuple[int, list[Raw]]]]
 _decode = msgspec.msgpack.Decoder(Reply).decode
+_well_formed = msgspec.msgpack.Decoder(Raw).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -63,29 +119,37 @@ def call(
     options: CallOptions, commands: Mapping[PartitionKeys, Sequence[Command]], seen: Mapping[int, int]
 ) -> bytes:
     """The command, ready for the socket."""
-    batches = [(p.continuity, p.log, seen.get(p.number, 0), batch) for p, batch in commands.items()]
-    steps: list[Any] = []
-    keys: set[str] = set()
-    for batch in commands.values():
-        for command in batch:
-            steps += (*command.reads, *command.guards, *command.writes)
-            for read in command.reads:
-                if type(read) is GetEach:
-                    keys.update(read.tables)
-            if command.pointers:
-                keys.update([pointer[0] for pointer in command.pointers.values()])
-    keys.update([step.key for step in steps])
-    for step in [step for step in steps if type(step) in _NAME_MORE_KEYS]:
-        if table := getattr(step, "table", None):
-            keys.add(table)
-        if outbox := step.key if type(step) is Announce else getattr(step, "outbox", None):
-            keys.update((outbox, topics_of(outbox)))
-    for partition in commands:
-        keys.update((partition.continuity, partition.log))
-    return pack("EVALSHA", _DIGESTS[options.essential], len(keys), *keys, _encode((*options, batches)))
+    batches, writes, keys = [], [], set[str]()
+    for partition, batch in commands.items():
+        heads = [command.head for command in batch]
+        batches.append((partition.continuity, partition.log, seen.get(partition.number, 0), heads))
+        writes += [command.writes for command in batch]
+        keys.update((partition.continuity, partition.log), *[command.keys for command in batch])
+    digest = _DIGESTS[options.essential]
+    return pack("EVALSHA", digest, len(keys), *keys, _encode((*options, batches)), *writes)
 
 
-def decode(packed: bytes) -> Reply:
+def decode(returned: Sequence[bytes], commands: Mapping[PartitionKeys, Sequence[Command]]) -> Reply:
+    reply = _unpack(returned[0])
+    if len(returned) > 1:
+        for batch, (_, results) in zip(commands.values(), reply.batches, strict=True):
+            for number, command in enumerate(batch):
+                if command.log_reads and results[number][0] == "applied":
+                    results[number] = _with_entries(command, results[number][1], returned)
+    return reply
+
+
+def _with_entries(command: Command, values: list[Any], returned: Sequence[bytes]) -> Result:
+    """A log's entries come beside the reply, and stay packed on their way to the journal."""
+    try:
+        for number in command.log_reads:
+            values[number] = [(position, _well_formed(returned[at])) for position, at in values[number]]
+    except msgspec.DecodeError as error:
+        return "failed", [f"an entry of the log is damaged: {error}"]
+    return "applied", values
+
+
+def _unpack(packed: bytes) -> Reply:
     try:
         return _decode(packed)
     except msgspec.DecodeError:
@@ -94,7 +158,7 @@ def decode(packed: bytes) -> Reply:
         return Reply(now, [(position, list(map(_result, raw))) for position, raw in batches])
 
 
-def _result(raw: msgspec.Raw) -> Result:
+def _result(raw: Raw) -> Result:
     try:
         result: Result = msgspec.msgpack.decode(raw, type=Result)
     except msgspec.DecodeError:

@@ -111,7 +111,7 @@ class Store:
 
     async def read(self, partition: PartitionKeys, query: Query[T], when: When = "verified") -> T:
         query = tombstones.checked(partition, query)
-        found = await self._send(partition, Command(0, query.reads, (), (), when=when), essential=True)
+        found = await self._send(partition, Command.of(0, query.reads, (), (), when=when), essential=True)
         assert found is not None  # With no guards there is nothing to refuse.
         return query.parse(found)
 
@@ -147,7 +147,7 @@ class Store:
         """With `look`, a refusal costs a read, to see whether an erasure is its cause."""
         logged = bool(txn.writes) and not txn.unlogged
         guards = txn.guards + tombstones.absent(txn.writes) if logged and not txn.redacted else txn.guards
-        command = Command(
+        command = Command.of(
             deadline, (), guards, txn.writes, logged, when, pointers.of(txn.writes, txn.origins)
         )
         places = await self._send(partition, command, essential)

@@ -3,17 +3,21 @@
 --
 -- KEYS     every key that the round names. In a Cluster, a round has one partition, and so one slot.
 -- ARGV[1]  msgpack [watched, essential, confirming, identity, replication id, batches]
---          A batch is [continuity key, log key, seen, [[deadline, reads, guards, writes, logged, when, pointers], ...]]
--- returns  msgpack [now, [[position, [[verdict, values], ...]], ...]]
+--          A batch is [continuity key, log key, seen, [[deadline, reads, guards, logged, when, pointers], ...]]
+-- ARGV[2:] for each command in turn, its writes as msgpack, or nothing
+-- returns  msgpack [now, [[position, [[verdict, values], ...]], ...]], and then the log entries that were read
+--
+-- Lua hashes every byte of each string that it makes, so the writes are never packed or unpacked twice.
 
 local call = redis.call
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
-local step = {}
+local step, returned = {}, {''}
 
 -- Redis 7.2.0 to 7.2.4 would hand a round number to a command as 1e+8.
-local function int(number) return string.format('%d', number) end
+local format = string.format
+local function int(number) return number == 0 and '0' or format('%d', number) end
 
 -- Reads
 
@@ -110,8 +114,9 @@ function step.ranked(key, start, limit) return call('ZRANGE', key, int(start), i
 
 function step.logged(key, after, limit, bytes)
   local found = {}
-  for i, entry in ipairs(call('XRANGE', key, string.format('(0-%d', after), '+', 'COUNT', int(limit))) do
-    found[i] = {tonumber(string.sub(entry[1], 3)), cmsgpack.unpack(entry[2][2])}
+  for i, entry in ipairs(call('XRANGE', key, format('(0-%d', after), '+', 'COUNT', int(limit))) do
+    found[i] = {tonumber(string.sub(entry[1], 3)), #returned}
+    returned[#returned + 1] = entry[2][2]
     bytes = bytes - #entry[2][2]
     if bytes < 0 then break end
   end
@@ -157,17 +162,17 @@ function step.put(key, field, value) return call('HSET', key, field, value) end
 function step.increment(key, field, by) return call('HINCRBY', key, field, int(by)) end
 function step.drop(key, field) return call('HDEL', key, field) end
 function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', int(lifetime)) end
-function step.add(key, member, score) return call('ZADD', key, score, member) end
+function step.add(key, member, score) return call('ZADD', key, int(score), member) end
 -- `BringForward` and `MakeDue` in steps.py. The journal stores these tags, so they keep their names.
-function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', score, member) end
+function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', int(score), member) end
 function step.stir(key, member, floor) return step.hasten(key, member, floor + now) end
-function step.lower(key, member, score) return call('ZADD', key, 'LT', score, member) end
+function step.lower(key, member, score) return call('ZADD', key, 'LT', int(score), member) end
 function step.remove(key, member) return call('ZREM', key, member) end
 function step.clear(key, span) return call('ZREMRANGEBYLEX', key, span[1], span[2]) end
 function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
 function step.acknowledge(key, entry) return call('XDEL', key, entry) end
 
-function step.trim(key, through) return call('XTRIM', key, 'MINID', string.format('0-%d', through + 1)) end
+function step.trim(key, through) return call('XTRIM', key, 'MINID', format('0-%d', through + 1)) end
 function step.stamp(key) return call('SETRANGE', key, '0', int(now)) end
 function step.delete(key) return call('UNLINK', key) end
 function step.move(key, name) return call('EXISTS', key) == 1 and call('RENAME', key, name) end
@@ -200,7 +205,7 @@ end
 local SPAN, FEED_LENGTH, FEED_SLACK = 2 ^ 32, 50000, 1000
 
 local function add_to_feed(key, origin, number, position, text)
-  local pointer = string.format('%d %d %d %d ', math.floor(origin / SPAN), origin % SPAN, number, position) .. text
+  local pointer = format('%d %d %d %d ', math.floor(origin / SPAN), origin % SPAN, number, position) .. text
   if call('RPUSH', key, pointer) > FEED_LENGTH + FEED_SLACK then
     local start = feed_start(key) + FEED_SLACK
     call('LTRIM', key, int(FEED_SLACK), '-1')
@@ -246,7 +251,7 @@ local function open(continuity, log, seen)
   return {continuity = continuity, log = log, position = position, verified = verified, closed = closed}
 end
 
-local function transact(partition, deadline, reads, guards, writes, logged, when, pointers)
+local function transact(partition, packed, deadline, reads, guards, logged, when, pointers)
   if deadline > 0 and now > deadline then return {'expired', {}} end
   if when == 'verified' and not partition.verified then return {'unverified', {}} end
   if when == 'unverified' and partition.verified then return {'refused', {}} end
@@ -257,10 +262,12 @@ local function transact(partition, deadline, reads, guards, writes, logged, when
   end
   local values = {}
   for i = 1, #reads do values[i] = run(reads[i]) end
+  if packed == '' then return {'applied', values} end
+  local writes = cmsgpack.unpack(packed)
   if logged and watched then
     partition.position = call('HINCRBY', partition.continuity, 'position', '1')
-    local id = string.format('0-%d', partition.position)
-    call('XADD', partition.log, 'MAXLEN', '~', LOG_LENGTH, id, '', cmsgpack.pack(writes))
+    local id = format('0-%d', partition.position)
+    call('XADD', partition.log, 'MAXLEN', '~', LOG_LENGTH, id, '', packed)
   end
   for i = 1, #writes do
     local position, sequence = run(writes[i])
@@ -275,15 +282,17 @@ local function transact(partition, deadline, reads, guards, writes, logged, when
 end
 
 -- One damaged key must not fail the unrelated transactions that share this call.
-local answers = {}
+local answers, argument = {}, 1
 for b, batch in ipairs(batches) do
   local opened, partition = pcall(open, batch[1], batch[2], batch[3])
   local results = {}
   for i, command in ipairs(batch[4]) do
     local ok, result = opened, partition
-    if opened then ok, result = pcall(transact, partition, unpack(command)) end
+    argument = argument + 1
+    if opened then ok, result = pcall(transact, partition, ARGV[argument], unpack(command, 1, 6)) end
     results[i] = ok and result or failure(result)
   end
   answers[b] = {opened and partition.verified and partition.position or 0, results}
 end
-return cmsgpack.pack({now, answers})
+returned[1] = cmsgpack.pack({now, answers})
+return returned

@@ -123,7 +123,7 @@ class Ranked(Read):
 
 
 class Logged(Read):
-    """A log's transactions past a position, as (position, writes). It stops once it has passed `bytes`."""
+    """A log's transactions past a position, as (position, packed writes). It stops once past `bytes`."""
 
     after: int
     limit: int
