@@ -61,6 +61,8 @@ _PAGE_BYTES = 512 * KIB
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _IDENTIFIER = re.compile("[0-9a-f]{16,64}")
 
+_NUMBERS = int, float
+
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -72,12 +74,13 @@ def name(what: str, value: str) -> None:
         raise Invalid(f"{what} is empty")
     if len(value) > NAME_LENGTH:
         raise Invalid(f"{what} is {len(value)} characters long; the limit is {NAME_LENGTH}")
-    if found := UNPRINTABLE.search(value):
+    if not value.isprintable() and (found := UNPRINTABLE.search(value)):
         raise Invalid(f"{what} {value!r} has the unprintable character U+{ord(found.group()):04X}")
 
 
 def names(what: str, values: Sequence[str], most: int) -> None:
-    count(f"{what}s", len(values), most)
+    if len(values) > most:
+        count(f"{what}s", len(values), most)
     for value in values:
         name(what, value)
 
@@ -94,7 +97,7 @@ def count(what: str, found: int, most: int) -> None:
 
 
 def between(what: str, value: float | None, least: float, most: float = LARGEST_NUMBER) -> None:
-    if value is not None and not (isinstance(value, int | float) and least <= value <= most):
+    if value is not None and not (isinstance(value, _NUMBERS) and least <= value <= most):
         raise Invalid(f"{what} must be a number from {least} to {most}, not {value!r}")
 
 
@@ -140,7 +143,8 @@ def document(what: str, value: object, most: int) -> str:
         raise
     # First, since it is far quicker than walking a document that is too large.
     _size(what, len(encoded), most)
-    _nesting(what, value)
+    if encoded.count(b"{") + encoded.count(b"[") > NESTING:
+        _nesting(what, value)
     return encoded.decode()
 
 

@@ -1,12 +1,14 @@
 """What is measured. A rule attaches readings to its transaction, and they count if that is applied."""
 
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from rescind_fence import timestamps
 
 
-class Measure(NamedTuple):
+class Measure(Struct, frozen=True, eq=False):
     name: str
     kind: Literal["counter", "histogram", "gauge"]
     unit: str
@@ -21,7 +23,7 @@ class Measure(NamedTuple):
         return Reading(self, max(now - timestamps.from_date(start), 0) / 1000, label)
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True, gc=False):
     measure: Measure
     value: float
     label: str

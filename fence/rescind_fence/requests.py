@@ -1,5 +1,6 @@
 """The base class of requests. Routing, access, load shedding and the HTTP API follow from its attributes."""
 
+import functools
 from collections.abc import Callable
 from enum import IntEnum, StrEnum
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -21,6 +22,11 @@ _STANDARD_LIMITS: dict[str, Callable[[Any], None]] = {
     "reason": lambda value: limits.text("the reason", value, limits.REASON_BYTES),
     "limit": lambda value: limits.between("limit", value, 1, limits.PAGE_ITEMS),
 }
+
+
+@functools.cache
+def _standard_limits(fields: tuple[str, ...]) -> list[tuple[str, Callable[[Any], None]]]:
+    return [(field, check) for field, check in _STANDARD_LIMITS.items() if field in fields]
 
 
 class Role(StrEnum):
@@ -98,9 +104,8 @@ class Request(Struct, Generic[T], frozen=True):
 
     def check(self) -> None:
         """Raise `Invalid` for anything past a limit. To check other fields, override it and call `super`."""
-        for field, check in _STANDARD_LIMITS.items():
-            if field in self.__struct_fields__:
-                check(getattr(self, field))
+        for field, check in _standard_limits(self.__struct_fields__):
+            check(getattr(self, field))
 
     def takes_authority(self) -> bool:
         """Whether it withdraws authority. Such a change is answered only once the journal has it."""

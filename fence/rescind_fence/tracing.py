@@ -15,6 +15,10 @@ _tracer = trace.get_tracer("rescind")
 NO_SPAN: AbstractContextManager[Span] = nullcontext(trace.INVALID_SPAN)
 
 
+def enabled() -> bool:
+    return type(trace.get_tracer_provider()) is not trace.ProxyTracerProvider
+
+
 def current() -> str:
     """Empty outside any trace."""
     span = trace.get_current_span().get_span_context()
@@ -30,7 +34,7 @@ def span(
     name: str, parent: str | None = None, kind: SpanKind = SpanKind.INTERNAL, **attributes: str | int
 ) -> AbstractContextManager[Span]:
     """Under `parent`, or else the current span. An empty or malformed one starts a new trace."""
-    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    if not enabled():
         return NO_SPAN
     return _tracer.start_as_current_span(
         name,

@@ -54,7 +54,7 @@ class Register(Struct):
     members: dict[str, Member] = field(default_factory=lambda: {UNKNOWN: Member()})
 
     def of(self, partition: int) -> Partition:
-        return self.partitions.setdefault(partition, Partition())
+        return self.partitions.get(partition) or self.partitions.setdefault(partition, Partition())
 
 
 async def declare(js: JetStreamContext) -> None:

@@ -31,10 +31,12 @@ class SolePrimary:
                 return found
 
     async def under_lease(self, partition: PartitionKeys, admit: Callable[[], Awaitable[T]]) -> T:
-        await self._require_lease(partition)
+        if not self._lease.holds(partition.number):
+            await self._wait_for_lease(partition)
         admission = await admit()
         # Redis may have taken any time to answer.
-        await self._require_lease(partition)
+        if not self._lease.holds(partition.number):
+            await self._wait_for_lease(partition)
         return admission
 
     async def confirm(self, journalled: dict[PartitionKeys, bool], wait: float = _RENEWAL) -> None:
@@ -75,10 +77,8 @@ class SolePrimary:
             return state.identity not in store.router.known.replaced.get(number, ())
         return False
 
-    async def _require_lease(self, partition: PartitionKeys) -> None:
+    async def _wait_for_lease(self, partition: PartitionKeys) -> None:
         lease = self._lease
-        if lease.holds(partition.number):
-            return
         # If it is Redis that is away or unverified, this says so.
         await self._store.read(partition, records.last_stamp(partition))
         if not await lease.wait_until_held(partition.number, _RENEWAL):

@@ -20,6 +20,11 @@ class Authenticator:
         self._cache: dict[str, Principal] = {}
         self._cached_since = 0.0
 
+    def recent(self, token: str) -> Principal | None:
+        """The token's principal, if that is known without asking Redis."""
+        found = self._cache.get(token) if time.monotonic() - self._cached_since <= _CACHE_SECONDS else None
+        return found if found and not found.ended(self._store.now()) else None
+
     async def __call__(self, token: str) -> Principal:
         if time.monotonic() - self._cached_since > _CACHE_SECONDS:
             self._cache, self._cached_since = {}, time.monotonic()

@@ -1,5 +1,6 @@
 """Estimates how much memory a request may take to serve, before it is decoded."""
 
+import functools
 from typing import NamedTuple
 
 from rescind_controlplane.server.load_shedding import LARGE
@@ -35,9 +36,13 @@ class Estimate(NamedTuple):
 
 def of(method: str, size: int) -> Estimate | None:
     """Estimate a request's memory from its method and size. None means that it never waits for memory."""
-    if (route := ROUTES.get(method)) is None or method in _NEVER_WAIT:
-        return None
-    priority, reads = min(route.request.priority, Priority.WORK), route.request.reads
+    return _of(method, size) if method in ROUTES and method not in _NEVER_WAIT else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _of(method: str, size: int) -> Estimate | None:
+    request = ROUTES[method].request
+    priority, reads = min(request.priority, Priority.WORK), request.reads
     if priority < Priority.WORK and size <= (LARGE if method in _PLAIN_STOPS else SMALL):
         return None
     if reads > MIB:

@@ -1,7 +1,6 @@
 """Load shedding: limits the calls, and their bytes, that a replica serves at once. The rest are refused."""
 
 import time
-from collections import Counter, defaultdict
 
 from rescind_fence import limits
 from rescind_fence.requests import Priority
@@ -22,10 +21,11 @@ class LoadShedder:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._taken = {
-            priority: Counter[str]() for priority in (Priority.STOP, Priority.REPORT, Priority.WORK)
-        }
-        self._bytes = defaultdict[tuple[Priority, bool], Counter[str]](Counter)
+        # By tenant. The bytes of small calls come first.
+        self._taken: dict[Priority, dict[str, int]] = {priority: {} for priority in Priority}
+        self._bytes: dict[Priority, list[dict[str, int]]] = {priority: [{}, {}] for priority in Priority}
+        self._taken[Priority.BACKGROUND] = self._taken[Priority.WORK]
+        self._bytes[Priority.BACKGROUND] = self._bytes[Priority.WORK]
         # The latest tenant to call, and when a different one last did.
         self._latest, self._changed_at = "", -float(_RECENT_SECONDS)
 
@@ -33,30 +33,32 @@ class LoadShedder:
         """Take a slot if the tenant is under its equal share, which leaves space for one more tenant."""
         if tenant != self._latest:
             self._latest, self._changed_at = tenant, time.monotonic() if self._latest else self._changed_at
-        taken = self._taken[min(priority, Priority.WORK)]
-        if taken[tenant] >= max(self._size // (len(taken) + 1), 1) or not self.hold(priority, tenant, size):
+        taken = self._taken[priority]
+        own = taken.get(tenant, 0)
+        if (own and own >= self._size // (len(taken) + 1)) or not self.hold(priority, tenant, size):
             return False
-        taken[tenant] += 1
+        taken[tenant] = own + 1
         return True
 
     def leave(self, priority: Priority, tenant: str, size: int = 0) -> None:
-        _subtract(self._taken[min(priority, Priority.WORK)], tenant, 1)
+        _subtract(self._taken[priority], tenant, 1)
         self.release(priority, tenant, size)
 
     def hold(self, priority: Priority, tenant: str, size: int) -> bool:
         """Take bytes without a slot. A tenant that holds none is let in until the whole limit is reached."""
         if _is_free(priority, size):
             return True
-        held = self._bytes[min(priority, Priority.WORK), size > LARGE]
-        assured = priority is Priority.STOP and held[tenant] < _ASSURED_BYTES
-        if not assured and (held[tenant] >= _BYTES // (len(held) + 1) or held.total() >= _BYTES):
+        held = self._bytes[priority][size > LARGE]
+        own = held.get(tenant, 0)
+        full = own >= _BYTES // (len(held) + 1) or sum(held.values()) >= _BYTES
+        if full and not (priority is Priority.STOP and own < _ASSURED_BYTES):
             return False
-        held[tenant] += size
+        held[tenant] = own + size
         return True
 
     def release(self, priority: Priority, tenant: str, size: int) -> None:
         if not _is_free(priority, size):
-            _subtract(self._bytes[min(priority, Priority.WORK), size > LARGE], tenant, size)
+            _subtract(self._bytes[priority][size > LARGE], tenant, size)
 
     def is_shared(self) -> bool:
         """Whether more than one tenant has called lately."""
@@ -70,7 +72,7 @@ def _is_free(priority: Priority, size: int) -> bool:
     return not size or (priority is Priority.STOP and size <= LARGE)
 
 
-def _subtract(counts: Counter[str], tenant: str, amount: int) -> None:
+def _subtract(counts: dict[str, int], tenant: str, amount: int) -> None:
     counts[tenant] -= amount
     if not counts[tenant]:
         del counts[tenant]

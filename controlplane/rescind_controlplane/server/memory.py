@@ -2,9 +2,11 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+
+from msgspec import Struct
 
 from rescind_controlplane.server import service
 from rescind_controlplane.server.estimates import MIB, Estimate
@@ -35,13 +37,21 @@ class MemoryBudget:
         # Stops are paced separately, so that a large one does not wait behind every listing.
         self._paces = {stop: _Pace(shedder) for stop in (False, True)}
 
-    @asynccontextmanager
-    async def reserve(self, tenant: str, estimate: Estimate | None, seconds: float) -> AsyncIterator[None]:
-        """Hold memory for a request. Raises `Unavailable` if none is free within `seconds`."""
+    def reserve(
+        self, tenant: str, estimate: Estimate | None, seconds: float
+    ) -> AbstractAsyncContextManager[None]:
+        """Hold memory for a request, from now on. Raises `Unavailable` if none is free within `seconds`."""
         if estimate is None:
-            yield
-            return
+            return nullcontext()
         pool, size = self._pools[estimate.pool], min(estimate.bytes, _EACH_TENANT)
+        if not estimate.bulk and pool.take(tenant, size):
+            return _Held(pool, tenant, size)
+        return self._in_turn(pool, tenant, size, estimate, seconds)
+
+    @asynccontextmanager
+    async def _in_turn(
+        self, pool: "_Pool", tenant: str, size: int, estimate: Estimate, seconds: float
+    ) -> AsyncIterator[None]:
         granted = pool.ask(tenant, size)
         try:
             if not granted.done() and not (await asyncio.wait([granted], timeout=seconds))[0]:
@@ -55,12 +65,33 @@ class MemoryBudget:
             pool.give_back(tenant, 0 if granted.cancelled() else size)
 
 
+class _Held(Struct):
+    pool: "_Pool"
+    tenant: str
+    size: int
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        self.pool.give_back(self.tenant, self.size)
+
+
 class _Pool:
     """What is freed goes to the waiting tenant that holds least."""
 
     def __init__(self) -> None:
-        self._held, self._total = Counter[str](), 0
+        self._held, self._total = defaultdict[str, int](int), 0
         self._waiting: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {}
+
+    def take(self, tenant: str, size: int) -> bool:
+        """Unless it would have to wait."""
+        held = self._held.get(tenant, 0) + size
+        if self._waiting or held > _EACH_TENANT or self._total + size > _TOTAL:
+            return False
+        self._held[tenant] = held
+        self._total += size
+        return True
 
     def ask(self, tenant: str, size: int) -> asyncio.Future[None]:
         granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -73,11 +104,12 @@ class _Pool:
         self._total -= size
         if not self._held[tenant]:
             del self._held[tenant]
-        self._grant()
+        if self._waiting:
+            self._grant()
 
     def _grant(self) -> None:
         while within_share := [tenant for tenant in list(self._waiting) if self._may_have_next(tenant)]:
-            tenant = min(within_share, key=self._held.__getitem__)
+            tenant = min(within_share, key=lambda tenant: self._held.get(tenant, 0))
             size, granted = self._waiting[tenant][0]
             if self._total + size > _TOTAL:
                 return
@@ -93,7 +125,7 @@ class _Pool:
             waiting.popleft()
         if not waiting:
             del self._waiting[tenant]
-        return bool(waiting) and self._held[tenant] + waiting[0][0] <= _EACH_TENANT
+        return bool(waiting) and self._held.get(tenant, 0) + waiting[0][0] <= _EACH_TENANT
 
 
 class _Pace:

@@ -1,16 +1,15 @@
 """The service layer. Both transports pass every request through `perform`."""
 
 import logging
-import secrets
-from contextlib import nullcontext
+import random
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from rescind_controlplane.server.routes import ROUTES
-from rescind_controlplane.telemetry import observation
+from rescind_controlplane.telemetry.observation import Observation
 from rescind_fence import limits, tracing, wire
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.actions.registry import Route
@@ -34,7 +33,7 @@ OVERLOADED = wire.Problem(Unavailable.code, "the control plane is overloaded", r
 _TAKEN_AFTER_ERASURE = (Report, ReportState, Extend, Resolve, OpenRun, Undo)
 
 
-class Envelope(NamedTuple):
+class Envelope(Struct, frozen=True):
     """What a transport knows about a request, besides its content. See `Call` and `RequestContext`."""
 
     id: str
@@ -58,9 +57,9 @@ async def perform(
     store: Store, principal: Principal, request: Request[T], envelope: Envelope, ask: Ask | None = None
 ) -> T:
     """Authorize, validate and serve one request. Raises `RescindError` and nothing else."""
-    with observation.of(principal, request, envelope.traceparent) as traceparent:
+    with Observation(principal, request, envelope.traceparent) as traceparent:
         route = route_for(principal, request.method)
-        trace_id = tracing.trace_id(traceparent) or secrets.token_hex(16)
+        trace_id = tracing.trace_id(traceparent) if traceparent else f"{random.getrandbits(128):032x}"
         try:
             request.check()
             if isinstance(principal, Provisional) and not (
@@ -77,18 +76,16 @@ async def perform(
             queue_as(request.priority, principal.tenant)
             act = partial(route.action, store, ctx, request, *([ask] if route.asks else []))
             stops = request.takes_authority()
-            with (
-                serving_stop() if stops else nullcontext(),
-                tombstones.checking(named, "change" if changes else "use"),
-            ):
-                through = (
-                    store.with_journal
-                    if stops
-                    else store.as_sole_primary
-                    if request.needs_sole_primary
-                    else None
-                )
-                done: T = await (through(ctx, request, act) if through else act())
+            with tombstones.checking(named, "change" if changes else "use"):
+                if stops:
+                    with serving_stop():
+                        done: T = await (
+                            store.with_journal(ctx, request, act) if store.with_journal else act()
+                        )
+                elif request.needs_sole_primary and store.as_sole_primary:
+                    done = await store.as_sole_primary(ctx, request, act)
+                else:
+                    done = await act()
         except RescindError:
             raise
         except Exception:

@@ -47,7 +47,7 @@ def metrics(service: str, *, scraped: bool) -> Iterator[None]:
             from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
             from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 
-            from rescind_controlplane.telemetry.metrics import start
+            from rescind_controlplane.telemetry.metrics import flush, start
 
             readers: list[MetricReader] = [PrometheusMetricReader()] if scraped else []
             readers += [PeriodicExportingMetricReader(otlp)] if otlp else []
@@ -55,6 +55,7 @@ def metrics(service: str, *, scraped: bool) -> Iterator[None]:
                 readers, _resource(service), AlwaysOffExemplarFilter(), shutdown_on_exit=False
             )
             stack.callback(provider.shutdown)
+            stack.callback(flush)
             start(provider.get_meter("rescind"))
         yield
 

@@ -1,6 +1,7 @@
 """Turns readings into OpenTelemetry metrics. Until `start` is called, they are dropped."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
@@ -19,8 +20,10 @@ from rescind_reconciler import backlog
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
 _SAMPLE_SECONDS = 2
+_MOST_PENDING = 64
 
 _instruments: dict[measures.Measure, Callable[[float, Attributes], None]] = {}
+_pending: list[measures.Reading] = []
 # Set by a request that needs to know what its own transactions announced.
 announced: ContextVar[list[Announcement] | None] = ContextVar("announced", default=None)
 
@@ -47,8 +50,26 @@ def started() -> bool:
 
 def record(*readings: measures.Reading) -> None:
     if _instruments:
-        for measure, value, label in readings:
-            _instruments[measure](value, {measure.label: str(label)} if measure.label else None)
+        _pending.extend(readings)
+        if len(_pending) >= _MOST_PENDING:
+            flush()
+
+
+def flush() -> None:
+    """Hand the readings to OpenTelemetry, which takes far less time over each when they come together."""
+    readings, _pending[:] = _pending[:], []
+    totals = defaultdict[tuple[measures.Measure, str], float](int)
+    for reading in readings:
+        if reading.measure.kind == "counter":
+            totals[reading.measure, reading.label] += reading.value
+        else:
+            _hand_over(reading.measure, reading.value, reading.label)
+    for (measure, label), value in totals.items():
+        _hand_over(measure, value, label)
+
+
+def _hand_over(measure: measures.Measure, value: float, label: str) -> None:
+    _instruments[measure](value, {measure.label: str(label)} if measure.label else None)
 
 
 def error(code: str, *, overloaded: bool = False) -> None:
@@ -71,6 +92,7 @@ async def sample_backlog(store: Store) -> None:
         except Unavailable:
             # Otherwise an idle replica would raise no alert when Redis is lost.
             error(Unavailable.code)
+        flush()
         await asyncio.sleep(_SAMPLE_SECONDS)
 
 

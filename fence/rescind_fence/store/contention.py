@@ -7,7 +7,7 @@ import asyncio
 import heapq
 import itertools
 from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from rescind_fence.requests import Priority
@@ -18,6 +18,7 @@ from rescind_fence.transactions.keys import tombstone_over
 # They share their round trips with other tenants' stops, and must keep those short.
 _STOPS_AT_ONCE = 8
 _arrivals = itertools.count()
+_NO_WAIT = nullcontext()
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Contender:
     # It goes ahead of those that are waiting.
     first: bool = False
     lost: bool = False
-    arrival: int = field(default_factory=lambda: next(_arrivals))
+    arrival: int = field(default_factory=_arrivals.__next__)
 
     def lose(self, txn: Txn) -> None:
         self.lost = True
@@ -59,13 +60,13 @@ class Contention:
     def __init__(self) -> None:
         self._queues: dict[tuple[Hashable, Priority], _Queue] = {}
 
-    @asynccontextmanager
-    async def turn(self, contender: Contender, seconds: float) -> AsyncIterator[None]:
+    def turn(self, contender: Contender, seconds: float) -> AbstractAsyncContextManager[None]:
         """For one attempt. After so long it is made without a turn, and the store judges its deadline."""
         contender.lost = False
-        if contender.subject is None:
-            yield
-            return
+        return _NO_WAIT if contender.subject is None else self._turn(contender, seconds)
+
+    @asynccontextmanager
+    async def _turn(self, contender: Contender, seconds: float) -> AsyncIterator[None]:
         name = contender.subject, (priority := current_priority())
         queue = self._queues.setdefault(name, _Queue())
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -4,8 +4,7 @@ Archiving removes the keys in one transaction, which may fall between two steps 
 An intent that has been erased has a tombstone too, and keeps its keys.
 """
 
-from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Literal, TypeVar
@@ -91,14 +90,18 @@ def subject() -> str:
     return found[0].id if (found := _subject.get()) else ""
 
 
-@contextmanager
-def checking(keys: IntentKeys | None, purpose: Purpose = "use") -> Iterator[None]:
+class checking(Struct):
     """Within this, each read of the intent's partition raises `Archived` once the intent has been."""
-    reset = _subject.set((keys, purpose) if keys else None)
-    try:
-        yield
-    finally:
-        _subject.reset(reset)
+
+    keys: IntentKeys | None
+    purpose: Purpose = "use"
+    _reset: Any = None
+
+    def __enter__(self) -> None:
+        self._reset = _subject.set((self.keys, self.purpose) if self.keys else None)
+
+    def __exit__(self, *_: object) -> None:
+        _subject.reset(self._reset)
 
 
 async def unless_archived(keys: IntentKeys, reading: Awaitable[T]) -> T | None:

@@ -16,6 +16,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rescind._shared.nats_connection import NatsConnection
+from rescind_controlplane.telemetry import metrics
 from rescind_controlplane.transports.http import dispatch, openapi
 from rescind_controlplane.transports.http.api import ENDPOINTS
 from rescind_controlplane.transports.http.context import Backend
@@ -102,11 +103,10 @@ async def _document(request: Request) -> Response:
     return Response(msgspec.json.encode(openapi.document()), media_type="application/json")
 
 
-def _metrics(request: Request) -> Response:
-    """Not async, so that Starlette renders it in a thread."""
-    return Response(
-        prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
-    )
+async def _metrics(request: Request) -> Response:
+    metrics.flush()
+    page = await asyncio.to_thread(prometheus_client.generate_latest)
+    return Response(page, media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
 
 
 async def _alive(request: Request) -> Response:

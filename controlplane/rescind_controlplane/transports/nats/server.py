@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 import msgspec
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
@@ -19,6 +20,7 @@ from rescind_controlplane.telemetry import metrics
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.model.runs import Heartbeat
+from rescind_fence.model.tokens import Principal
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
@@ -34,6 +36,17 @@ _UNSENT_BYTES = 32 * estimates.MIB
 _HEARTBEAT_BYTES = 160 * limits.KIB
 # The least and the most that a call waits for memory. Between them, it waits until its deadline.
 _WAIT_SECONDS = 1, 30
+
+
+class _Taken(Struct):
+    """A call that is being served."""
+
+    inbox: str
+    call: Call
+    priority: Priority
+    size: int
+    # Equal for its resends.
+    copy: Hashable
 
 
 class NatsServer:
@@ -83,6 +96,7 @@ class NatsServer:
         except Invalid as error:
             self._reply(inbox, Answer("", problem=Problem.of(error)))
             return
+        principal = self._authenticate.recent(calls.token)
         for raw in calls.calls:
             try:
                 call = wire.decode("call", raw, Call)
@@ -90,15 +104,19 @@ class NatsServer:
             except Invalid as error:
                 self._reply(inbox, Answer("", problem=Problem.of(error)))
                 continue
-            self._take(inbox, calls.token, call)
+            self._take(inbox, calls.token, principal, call)
 
-    def _take(self, inbox: str, token: str, call: Call) -> None:
-        route = ROUTES.get(call.method)
+    def _take(self, inbox: str, token: str, principal: Principal | None, call: Call) -> None:
+        route, body = ROUTES.get(call.method), bytes(call.body)
         priority, size = route.request.priority if route else Priority.WORK, _call_size(token, call)
         # A resend is answered along with the copy that is being served. A gateway answers each for itself.
-        same = inbox, token, call.id, call.method, hash(bytes(call.body))
-        copy = object() if route and route.asks else same
+        copy = object() if route and route.asks else (inbox, token, call.id, call.method, hash(body))
         if copy in self._under_way:
+            return
+        # With a body of its own, or it would keep the whole message in memory.
+        taken = _Taken(inbox, replace(call, body=Raw(body)), priority, size, copy)
+        if principal:
+            self._start(principal, taken)
             return
         crowded = self._unidentified >= _UNIDENTIFIED * (2 if priority < Priority.WORK else 1)
         if crowded or not self._unidentified_bytes.hold(priority, "", size):
@@ -106,43 +124,47 @@ class NatsServer:
             return
         self._unidentified += 1
         self._under_way.add(copy)
-        # Or its body would keep the whole message in memory.
-        call = replace(call, body=call.body.copy())
-        self._serving.spawn(self._serve(inbox, token, call, priority, copy))
+        self._serving.spawn(self._identify(token, taken))
 
-    async def _serve(self, inbox: str, token: str, call: Call, priority: Priority, copy: Hashable) -> None:
-        try:
-            answer = await self._answer(token, call, priority)
-        finally:
-            self._under_way.remove(copy)
-        # One that is dropped is as if lost, and its caller asks again.
-        small = len(answer.body) <= estimates.SMALL
-        if priority is Priority.STOP or small or self._unsent_bytes < _UNSENT_BYTES:
-            self._reply(inbox, answer)
-
-    async def _answer(self, token: str, call: Call, priority: Priority) -> Answer:
-        size = _call_size(token, call)
-        queue_as(priority, "")
+    async def _identify(self, token: str, taken: _Taken) -> None:
+        queue_as(taken.priority, "")
         try:
             principal = await self._authenticate(token)
         except RescindError as error:
-            return Answer(call.id, problem=Problem.of(error))
+            self._reply(taken.inbox, Answer(taken.call.id, problem=Problem.of(error)))
+            return
         finally:
             self._unidentified -= 1
-            self._unidentified_bytes.release(priority, "", size)
-        if not self._shedder.enter(priority, principal.tenant, size):
-            return Answer(call.id, problem=service.OVERLOADED)
-        least, most = _WAIT_SECONDS
-        seconds = min(max(call.deadline - self._store.now(), least * 1000), most * 1000) / 1000
+            self._unidentified_bytes.release(taken.priority, "", taken.size)
+            self._under_way.remove(taken.copy)
+        self._start(principal, taken)
+
+    def _start(self, principal: Principal, taken: _Taken) -> None:
+        if self._shedder.enter(taken.priority, principal.tenant, taken.size):
+            self._under_way.add(taken.copy)
+            self._serving.spawn(self._serve(principal, taken))
+        else:
+            self._reply(taken.inbox, Answer(taken.call.id, problem=service.OVERLOADED))
+
+    async def _serve(self, principal: Principal, taken: _Taken) -> None:
+        call, tenant = taken.call, principal.tenant
         try:
-            async with self._memory.reserve(
-                principal.tenant, estimates.of(call.method, len(call.body)), seconds
-            ):
-                return await service.answer(self._store, principal, call, self._ask)
+            if (estimate := estimates.of(call.method, len(call.body))) is None:
+                answer = await service.answer(self._store, principal, call, self._ask)
+            else:
+                least, most = _WAIT_SECONDS
+                seconds = min(max((call.deadline - self._store.now()) / 1000, least), most)
+                async with self._memory.reserve(tenant, estimate, seconds):
+                    answer = await service.answer(self._store, principal, call, self._ask)
         except Unavailable:
-            return Answer(call.id, problem=service.OVERLOADED)
+            answer = Answer(call.id, problem=service.OVERLOADED)
         finally:
-            self._shedder.leave(priority, principal.tenant, size)
+            self._shedder.leave(taken.priority, tenant, taken.size)
+            self._under_way.remove(taken.copy)
+        # One that is dropped is as if lost, and its caller asks again.
+        small = len(answer.body) <= estimates.SMALL
+        if small or taken.priority is Priority.STOP or self._unsent_bytes < _UNSENT_BYTES:
+            self._reply(taken.inbox, answer)
 
     def _reply(self, inbox: str, answer: Answer) -> None:
         if problem := answer.problem:
