@@ -6,14 +6,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from rescind_fence import encoding, scopes, timestamps
-from rescind_fence.actions import current_state, gate_conditions, successors
+from rescind_fence.actions import current_state, gate_conditions, guesses, prepared_operations, successors
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, NotFound
 from rescind_fence.model import operations as model
 from rescind_fence.model.budgets import pot_for
 from rescind_fence.model.effect_checks import OfferEffects
 from rescind_fence.model.refusals import Decision
-from rescind_fence.model.turns import is_successor
 from rescind_fence.records import (
     budgets,
     call_links,
@@ -29,7 +28,6 @@ from rescind_fence.records import (
 )
 from rescind_fence.records import operations as records
 from rescind_fence.records.ledger import Attempt, Record
-from rescind_fence.records.successors import follows_none
 from rescind_fence.requests import Role
 from rescind_fence.rules import evidence, undo
 from rescind_fence.rules.cleanup_gate import CleanupGate
@@ -41,7 +39,6 @@ from rescind_fence.transactions import (
     Query,
     RequestContext,
     Stored,
-    codec,
     constant,
     index,
     queries,
@@ -57,21 +54,23 @@ async def admit(store: Store, ctx: RequestContext, request: model.Admit) -> mode
     for name in request.effect.names:
         ctx.principal.require_grant(name, request.effect.target)
     keys = store.intent(ctx.tenant, request.authority.intent)
-    gate = _gate(keys, ctx, request)
+    gate, guess = _gate(keys, ctx, request), None
+    # What is left under this name lets a report that comes to this replica do without a read too.
+    name = _name(keys, request.key, ctx.request)
+    if type(gate) is Gate and (assumed := gate_conditions.assumed(store, keys, request)):
+        if (call := prepared_operations.find(gate, assumed, now := store.now())) is None:
+            guess = guesses.admission(gate, assumed, now)
+        elif await store.commit_prepared(
+            keys.partition, call.prepared.admission, call.values, ctx.deadline, essential=False
+        ):
+            store.cache(name, call.admitted())
+            return call.answer(gate)
+    load = partial(_gate_snapshot, store, gate)
     admission = await store.transact(
-        keys.partition,
-        partial(_gate_snapshot, store, gate),
-        gate.decide,
-        ctx,
-        once=model.Admission,
-        guess=_plain_admission(store, gate),
-        essential=False,
+        keys.partition, load, gate.decide, ctx, once=model.Admission, guess=guess, essential=False
     )
     if gate.admitted and admission.attempt and not admission.refusal:
-        # If the report comes to this replica, it can be decided without a read too.
-        stored = Stored(gate.admitted, codec.dump(gate.admitted))
-        admitted = evidence.OperationSnapshot(stored, [], request.authority.groups)
-        store.cache(_name(keys, request.key, ctx.request), admitted)
+        store.cache(name, guesses.after_admission(gate))
     return admission
 
 
@@ -88,9 +87,14 @@ async def enquire(store: Store, ctx: RequestContext, request: model.Enquire) -> 
 @serves(model.Report)
 async def report(store: Store, ctx: RequestContext, request: model.Report) -> model.State | None:
     keys = store.intent(ctx.tenant, request.intent)
+    expected = store.take_cached(_name(keys, request.key, request.ticket))
+    if type(expected) is prepared_operations.PreparedCall:
+        prepared, filling = expected.prepared, expected.report_values(ctx, request, store.now())
+        if filling and await store.commit_prepared(keys.partition, prepared.report, filling, ctx.deadline):
+            return prepared.state
+        expected = None
     pick = partial(Record.ticketed, ticket=request.ticket)
     load = partial(read_snapshot, store, keys, request.key, pick, request.scope)
-    expected = store.take_cached(_name(keys, request.key, request.ticket))
     decide = partial(evidence.report, keys, ctx, request)
     guess = decide(expected, store.now()) if expected else None
     return await store.transact(keys.partition, load, decide, ctx, guess=guess)
@@ -210,18 +214,6 @@ def _gate(keys: IntentKeys, ctx: RequestContext, request: model.Admit) -> Gate:
     return (CleanupGate if mandate.cleanup else ObservingGate if mandate.observed else Gate)(
         keys, ctx, request
     )
-
-
-def _plain_admission(store: Store, gate: Gate) -> Plan[model.Admission] | None:
-    """Only an admission's guards prove the snapshot that it assumed, so nothing is refused on one."""
-    request = gate.request
-    assumed = gate_conditions.assumed(store, gate.keys, request) if type(gate) is Gate else None
-    if assumed is None:
-        return None
-    plan = gate.decide(GateSnapshot.plain(gate.actor, request, assumed), store.now())
-    if plan.txn and is_successor(gate.keys.id):
-        plan.txn.require(follows_none(gate.keys))
-    return None if plan.answer.refusal else plan
 
 
 async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:

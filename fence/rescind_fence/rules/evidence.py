@@ -107,10 +107,9 @@ class AttemptUpdate:
             self._note_duplicates()
         # The effect's own result is better than whatever a probe or a person knew of it.
         if isinstance(finding, model.Committed) and (moved or evidence is Evidence.REPORTED):
-            result = limits.document("the result", finding.result, limits.RESULT_BYTES)
+            result, self._details["result"] = recorded(finding)
             field = records.result_field(self.record.key, self.attempt.fingerprint)
             self._extra.write(Put(self.keys.values, field, result))
-            self._details["result"] = ledger.fingerprint(limits.canonical(encoding.visible(finding.result)))
         if isinstance(finding, model.Absent) and evidence is not Evidence.REPORTED:
             self._rule_out_earlier(evidence)
 
@@ -220,6 +219,12 @@ class AttemptUpdate:
             for earlier in self.record.attempts[: self.attempt.number - 1]
             if earlier.fingerprint == self.attempt.fingerprint and _stronger(State.NOT_COMMITTED, earlier)
         ]
+
+
+def recorded(finding: model.Committed) -> tuple[str, str]:
+    """Its result as that is stored, and the digest that the history has."""
+    result = limits.document("the result", finding.result, limits.RESULT_BYTES)
+    return result, ledger.fingerprint(limits.canonical(encoding.visible(finding.result)))
 
 
 def report(

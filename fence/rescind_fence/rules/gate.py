@@ -108,11 +108,14 @@ class Gate:
         # The record that its last decision to admit would write.
         self.admitted: Record | None = None
         self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
-        effect = request.effect
-        labels = (Selector(Kind.LABEL, label) for label in request.authority.labels)
-        names = (Selector(Kind.EFFECT, name) for name in effect.names)
-        self.holdable = [selector.key for selector in (*names, *labels)]
-        self.fingerprint = ledger.call_fingerprint(effect, request.arguments, request.idempotency_key or "")
+        self.fingerprint = ledger.call_fingerprint(
+            request.effect, request.arguments, request.idempotency_key or ""
+        )
+
+    @property
+    def holdable(self) -> list[str]:
+        labels = [Selector(Kind.LABEL, label).key for label in self.request.authority.labels]
+        return [Selector(Kind.EFFECT, name).key for name in self.request.effect.names] + labels
 
     def recognise(self, fingerprint: str, declared: EffectSpec) -> bool:
         """Take a stored call's fingerprint if it is this call's under another name, and say if that is news.
@@ -203,7 +206,7 @@ class Gate:
             ),
         )
         txn.measure(measures.ADMITTED.of())
-        return Plan(self._admission(attempt), txn)
+        return Plan(self.admission(attempt), txn)
 
     def unauthorized(self, snapshot: GateSnapshot) -> Decision | None:
         return run_rules.judge(self.actor, self.request.authority, snapshot.authorization)
@@ -236,7 +239,7 @@ class Gate:
             return None
         may_repeat = state is State.NOT_FOUND and same and attempt.effect.idempotent
         if attempt.unresolved and not may_repeat:
-            return _unresolved(
+            return predecessors.unresolved(
                 ReasonCode.OPERATION_UNRESOLVED if same else ReasonCode.PREDECESSOR_UNRESOLVED, [record]
             )
         if state is not State.NOT_COMMITTED and not same:
@@ -268,7 +271,7 @@ class Gate:
             # Repeating what was not found adds no new outcome, and two such must not block each other.
             waiting = [record for record in waiting if record.deciding.state is not State.NOT_FOUND]
         if waiting := waiting + [record for record in named if record.unresolved()]:
-            return _unresolved(ReasonCode.PREDECESSOR_UNRESOLVED, waiting)
+            return predecessors.unresolved(ReasonCode.PREDECESSOR_UNRESOLVED, waiting)
         if refusal := predecessors.unacknowledged(self.request, flagged, named):
             return refusal
         if VIEW in (len(snapshot.predecessors), len(snapshot.unswept), len(snapshot.unflagged)):
@@ -366,7 +369,7 @@ class Gate:
         if not refusal and (own.state is not State.IN_FLIGHT or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:
-            return Plan(self._admission(own))
+            return Plan(self.admission(own))
         return Plan(Admission(own.number, refusal=refusal), self._again(own, refusal, now), remember=True)
 
     def _refusal_of_resend(self, snapshot: GateSnapshot, clearance: Clearance) -> Decision | None:
@@ -391,7 +394,7 @@ class Gate:
     def _authorized(self) -> list[Guard]:
         return runs.still_authorized(self.keys, self.actor, self.request.authority, self.request.scope)
 
-    def _admission(self, attempt: Attempt) -> Admission:
+    def admission(self, attempt: Attempt) -> Admission:
         key = ledger.idempotency_key(self.keys.tenant, self.keys.id, self.request.key, attempt)
         return Admission(attempt.number, key)
 
@@ -440,14 +443,3 @@ def _held(snapshot: GateSnapshot) -> Decision | None:
                 ReasonCode.HELD, f"{fence.selector} was {fence.pause.describe()}", current=str(fence.selector)
             )
     return None
-
-
-def _unresolved(code: ReasonCode, blocking: Sequence[Record]) -> Decision:
-    keys = tuple(dict.fromkeys(record.key for record in blocking))[: limits.NAMED_KEYS]
-    attempts = [attempt for record in blocking for attempt in record.unresolved()]
-    stuck = any(a.needs_person or a.look_at is None or a.state is State.NOT_FOUND for a in attempts)
-    message = f"{predecessors.some(keys)} may have taken effect, and must be settled first"
-    if stuck:
-        message += "; a person can do that with `rescind resolve`"
-    action = NextAction.ASK_A_PERSON if stuck else NextAction.WAIT
-    return refuse(code, message, current=attempts[0].state, keys=keys, action=action)

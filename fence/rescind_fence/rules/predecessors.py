@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rescind_fence import limits
 from rescind_fence.model.operations import FAILED, Admit, State
-from rescind_fence.model.refusals import Decision, ReasonCode, refuse
+from rescind_fence.model.refusals import Decision, NextAction, ReasonCode, refuse
 from rescind_fence.records import shared_names
 from rescind_fence.records.ledger import Record
 from rescind_fence.transactions import Stored
@@ -45,3 +45,14 @@ def some(keys: Sequence[str]) -> str:
 
 def _keys(records: Iterable[Record]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(record.key for record in records))[: limits.NAMED_KEYS]
+
+
+def unresolved(code: ReasonCode, blocking: Sequence[Record]) -> Decision:
+    keys = tuple(dict.fromkeys(record.key for record in blocking))[: limits.NAMED_KEYS]
+    attempts = [attempt for record in blocking for attempt in record.unresolved()]
+    stuck = any(a.needs_person or a.look_at is None or a.state is State.NOT_FOUND for a in attempts)
+    message = f"{some(keys)} may have taken effect, and must be settled first"
+    if stuck:
+        message += "; a person can do that with `rescind resolve`"
+    action = NextAction.ASK_A_PERSON if stuck else NextAction.WAIT
+    return refuse(code, message, current=attempts[0].state, keys=keys, action=action)

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 
 from rescind_fence import errors, limits
-from rescind_fence.store import late_writes
+from rescind_fence.store import late_writes, packing
 from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Command, When
-from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, keys, pointers, positions, tombstones
+from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, keys, positions, tombstones
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.steps import Announce, Append, Equals, Get, Put
+from rescind_fence.transactions.templates import Values
 from rescind_fence.transactions.txn import Plan, Query, Txn, optional
 
 S = TypeVar("S")
@@ -134,6 +135,23 @@ class Store:
             await self._announce(txn, places)
         return places is not None
 
+    async def commit_prepared(
+        self,
+        partition: PartitionKeys,
+        txn: packing.PreparedTxn,
+        values: Values,
+        deadline: int,
+        *,
+        essential: bool = True,
+    ) -> bool:
+        """Like `commit`. Listeners hear of its readings alone, so any other news waits for a poll."""
+        if await self._send(partition, txn.command(values, deadline), essential) is None:
+            return False
+        self.on_logged(partition)
+        if txn.news.readings:
+            await self._announce(txn.news, [])
+        return True
+
     async def _apply(
         self,
         partition: PartitionKeys,
@@ -145,11 +163,7 @@ class Store:
         look: bool = True,
     ) -> list[int] | None:
         """With `look`, a refusal costs a read, to see whether an erasure is its cause."""
-        logged = bool(txn.writes) and not txn.unlogged
-        guards = txn.guards + tombstones.absent(txn.writes) if logged and not txn.redacted else txn.guards
-        command = Command.of(
-            deadline, (), guards, txn.writes, logged, when, pointers.of(txn.writes, txn.origins)
-        )
+        logged, command = txn.logged, packing.command(txn, deadline, when)
         places = await self._send(partition, command, essential)
         if (
             places is None
@@ -204,7 +218,7 @@ class Store:
                         raise
                 if plan.txn is not None:
                     if once:
-                        plan.txn.require(Equals(answer_key, None, None))
+                        plan.txn.require(ctx.unanswered(partition))
                     if plan.remember:
                         plan.txn.write(ctx.remember(partition, plan.answer, self.now()))
                     places = await self._apply(partition, plan.txn, ctx.deadline, essential, look=tries > 1)
@@ -228,6 +242,8 @@ class Store:
     async def _send(self, partition: PartitionKeys, command: Command, essential: bool) -> list[Any] | None:
         verdict, values = await self.router.send(partition, command, essential=essential)
         self._note(partition, relied_on=command.when == "verified" and verdict != "unverified")
+        if verdict == "applied":
+            return values
         # Without the reason, which may name another tenant's work.
         if verdict == "unverified":
             self.on_unverified(partition)
@@ -240,7 +256,7 @@ class Store:
             raise _NotText(f"a value stored in partition {partition.number} is damaged: it is not UTF-8")
         if verdict == "failed":
             raise errors.RescindError(f"the store could not run a transaction: {values[0]}")
-        return values if verdict == "applied" else None
+        return None
 
     def _note(self, partition: PartitionKeys, *, relied_on: bool) -> None:
         position = self.router.known.seen.get(partition.number, 0)

@@ -9,7 +9,7 @@ from rescind_fence.model.tokens import Principal
 from rescind_fence.requests import Role
 from rescind_fence.transactions import codec, tombstones
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.steps import Keep
+from rescind_fence.transactions.steps import Equals, Guard, Keep
 
 # How long an answer outlives its request's deadline, to cover a caller that errs about the store's clock.
 _MARGIN = 30_000
@@ -39,6 +39,10 @@ class RequestContext(Struct, frozen=True):
 
     def answer_key(self, partition: PartitionKeys, request: str | None = None) -> str:
         return partition.answer(self.tenant, self.actor, request or self.request)
+
+    def unanswered(self, partition: PartitionKeys) -> Guard:
+        """No earlier copy of the request has left an answer."""
+        return Equals(self.answer_key(partition), None, None)
 
     def remember(self, partition: PartitionKeys, answer: object, now: int) -> Keep:
         lifetime = max(self.deadline - now, 0) + self.keep + _MARGIN

@@ -65,7 +65,8 @@ def count_as_of(key: str, family: str, scope: str, epoch: int) -> Query[int]:
 
 
 def changes(key: str, before: set[str], after: set[str]) -> list[Write]:
-    return [*(Remove(key, entry) for entry in before - after), *(Add(key, entry) for entry in after - before)]
+    removed: list[Write] = [Remove(key, entry) for entry in sorted(before - after)] if before else []
+    return removed + [Add(key, entry) for entry in sorted(after - before)]
 
 
 def cursor(entry: str) -> str:

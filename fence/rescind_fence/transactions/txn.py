@@ -41,6 +41,10 @@ class Txn:
         self.wakeups: set[str] = set()
         self.readings: list[Reading] = []
 
+    @property
+    def logged(self) -> bool:
+        return bool(self.writes) and not self.unlogged
+
     def require(self, *guards: Guard) -> None:
         self.guards += guards
 
