@@ -121,6 +121,30 @@ class Receipt(_Line, frozen=True):
     turn: str = ""
 
 
+class Member(Struct, frozen=True, array_like=True, gc=False):
+    """One intent's line in a group's receipt, which is read from its ledger."""
+
+    intent: str
+    epoch: int
+    outcome: str
+    committed: int
+    reopened: bool
+
+
+class GroupReceipt(_Line, frozen=True):
+    """A settled receipt that was the same before and after its members' lines were read."""
+
+    group: str
+    asked: float
+    at: float
+    certain: bool
+    outcomes: dict[str, int]
+    already_ended: int
+    committed: int
+    reopened: int
+    members: list[Member]
+
+
 class Event(Struct, frozen=True, array_like=True, gc=False):
     sequence: int
     kind: str
@@ -182,7 +206,7 @@ class Trouble(_Line, frozen=True):
 
 
 _FromClients = Change | Called | Turn | Finished | Failed | Told | Receipt | History | Audit
-Line = _FromClients | Fault | Outage | Ruled | Trouble
+Line = _FromClients | GroupReceipt | Fault | Outage | Ruled | Trouble
 
 
 class Log:

@@ -47,6 +47,7 @@ class Owner:
         self._log, self._board = Log(Path(config.folder), config.name), workload.Board(Path(config.folder))
         self._archive = Path(config.folder, workload.ARCHIVE)
         self._tags = (f"change {n}" for n in itertools.count())
+        self._unaudited_groups = set[str]()
         self.working = True
 
     async def lane(self, lane: int) -> None:
@@ -54,7 +55,13 @@ class Owner:
             if not self.working:
                 return
             intent = f"{'chat' if lane in workload.CHAT_LANES else 'intent'}-{lane}-{number}"
-            await self._run_script(lane, intent, f"group-{lane // 3}-{number // 4}")
+            group = f"group-{lane // 3}-{number // 4}"
+            if number % 4 == 0:
+                self._unaudited_groups.add(group)
+                # Nothing but its group's cancel ever touches this one.
+                with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
+                    await self._client.create("Stay idle", id=f"idle-{lane}-{number}", groups=[group])
+            await self._run_script(lane, intent, group)
 
     async def audit(self, intents: Iterator[str]) -> None:
         """Cancel each intent and log its final receipt and history. The runner asks again after a failure."""
@@ -64,6 +71,19 @@ class Owner:
                     await self._audit_stored(intent)
                 except rescind.Archived as archived:
                     await self._audit_archived(intent, archived)
+
+    async def audit_groups(self) -> None:
+        """Log each group's receipt once. One that has none yet is cancelled, as its intents have been."""
+
+        async def audit(group: str) -> None:
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
+                if not (await self._client.group(group)).fence.cancel:
+                    await self._client.cancel_group(group, reason="audit")
+                if await self._read_group(group):
+                    self._unaudited_groups.remove(group)
+
+        for some in range(0, len(groups := sorted(self._unaudited_groups)), _AUDITORS):
+            await asyncio.gather(*map(audit, groups[some : some + _AUDITORS]))
 
     async def _audit_stored(self, intent: str) -> None:
         # A loss may have taken the intent, or its creation may never have arrived.
@@ -110,6 +130,8 @@ class Owner:
                         self._log.write(await self._whole(await self._client.receipt(intent, epoch=epoch)))
                     if chat:
                         await self._read_turns(intent)
+                    else:
+                        await self._read_group(group)
                     continue
                 answer = await self._change(kind, intent, scope, version, group)
                 epochs += [epoch] if (epoch := _epoch(kind, answer)) else []
@@ -130,6 +152,16 @@ class Owner:
                     self._log.write(await self._whole(receipt))
 
         await asyncio.gather(*(read(turn.receipt) for turn in await self._client.turns(chat) if turn.receipt))
+
+    async def _read_group(self, group: str) -> bool:
+        """Log its receipt with each member's line. They are read apart, so they must have held still."""
+        asked, receipt = now(), await self._client.group_receipt(group)
+        if not receipt.settled:
+            return False
+        lines = await self._client.group_outcomes(group, limit=limits.PAGE_ITEMS)
+        if still := not lines.cursor and receipt == await self._client.group_receipt(group):
+            self._log.write(_group_receipt(group, asked, receipt, lines.items))
+        return still
 
     async def _change(self, kind: str, intent: str, scope: str, version: int, group: str) -> object:
         tag, asked, answer = next(self._tags), now(), None
@@ -215,6 +247,18 @@ def _receipt(given: rescind.Receipt) -> logs.Receipt:
     return logs.Receipt(given.intent, cause.epoch, cause.scope, now(), entries, *claims, live, turn=turn)
 
 
+def _group_receipt(
+    group: str, asked: float, given: rescind.GroupReceipt, lines: list[rescind.MemberOutcome]
+) -> logs.GroupReceipt:
+    committed = rescind.State.COMMITTED
+    members = [
+        logs.Member(m.intent, m.epoch, m.outcome, m.counts[committed], m.reopened_since) for m in lines
+    ]
+    outcomes = {str(outcome): count for outcome, count in given.outcomes.items()}
+    counts = given.already_ended, given.counts[committed], given.reopened_since
+    return logs.GroupReceipt(group, asked, now(), given.certain, outcomes, *counts, members)
+
+
 def _event(given: rescind.Event) -> logs.Event:
     details = {
         name: value for name in ("run", "key", "attempt", "redeclared") if (value := given.details.get(name))
@@ -238,6 +282,7 @@ async def _main(config: workload.ProcessConfig) -> None:
             elif command == "audit":
                 intents = iter(details)
                 await asyncio.gather(*(owner.audit(intents) for _ in range(_AUDITORS)))
+                await owner.audit_groups()
         listening.cancel()
 
 

@@ -97,6 +97,7 @@ def _counts(evidence: Evidence) -> dict[str, int]:
         "turn_receipts": sum(bool(receipt.turn) for receipt in receipts),
         "receipts_with_failed_calls": sum(any(e.state == "failed" for e in r.entries) for r in receipts),
         "receipts": len(receipts),
+        "group_receipts": sum(isinstance(line, logs.GroupReceipt) for line in evidence.lines),
         "certain_receipts": sum(receipt.certain for receipt in receipts),
         "incomplete_receipts": sum(receipt.incomplete for receipt in receipts),
         "unjournalled_revocations": sum(stop.unjournalled for stop in stops),
@@ -152,6 +153,9 @@ def _moments(line: logs.Line | Write) -> Iterator[tuple[float, str]]:
         case logs.Receipt():
             claims = [line.outcome, *(c for c in ("settled", "certain", "incomplete") if getattr(line, c))]
             yield line.at, f"the receipt of epoch {line.epoch}, scope {line.scope!r}: {', '.join(claims)}"
+        case logs.GroupReceipt():
+            certain = ", certain" * line.certain
+            yield line.at, f"the receipt of {line.group}: {line.outcomes}, {line.committed} commits{certain}"
         case logs.History():
             yield line.at, f"the owner reads a history of {len(line.events)} events"
         case logs.Fault():
