@@ -29,7 +29,8 @@ class Conversation:
         """A turn that pays and finishes. Returns its briefing."""
         async with self._backend.turn(self.id, "Pay", idle=idle) as turn:
             await turn.perform(pay(100), self._key(turn))
-        return turn.briefing
+            # Inside the turn, since a briefing that was not read is given again.
+            return turn.briefing
 
     async def cycle(self) -> None:
         """One is interrupted, one stopped, one briefed on those two, one approved late, and one is plain."""
@@ -65,6 +66,7 @@ class Conversation:
         [request] = (await self._person.inbox(self.id)).items
         await self._person.approve(self.id, request)
         async with self._backend.turn(self.id) as turn:
+            require("approved" in turn.briefing, "a briefing does not tell of the late approval")
             await turn.perform(wire(100), self._key(turn))
 
     def _key(self, turn: rescind.Turn) -> str:
