@@ -82,6 +82,31 @@ async def test_a_subscription_whose_handler_waits_keeps_few_messages(own):
     assert sum(handled) <= 9 * MIB
 
 
+async def test_an_urgent_message_leaves_at_once_but_waits_for_a_server_that_is_not_reading(own):
+    bus = NatsConnection(own.nats.url(CONTROL_PLANE_USER))
+
+    async def flood():
+        for _ in range(128):
+            await bus.publish(subjects.ROLL_CALL, bytes(MIB // 2), urgent=True)
+
+    running = asyncio.create_task(bus.run())
+    try:
+        await bus.wait_connected(PATIENCE)
+        assert await bus.publish(subjects.ROLL_CALL, b"", urgent=True)
+        assert not bus._client.pending_data_size
+        own.nats.child.freeze()
+        flooding = asyncio.create_task(flood())
+        # With no bound, it would never have to wait, and would end in its first step.
+        await asyncio.sleep(0)
+        waited = not flooding.done()
+        own.nats.child.thaw()
+        await flooding
+        assert waited
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
 async def test_a_page_of_large_events_reads_little_more_than_it_gives(alone, own):  # noqa: F811
     # Each character is six in JSON.
     await alone.owner.pause(intent := await alone.intent(), reason="\x01" * 4096)

@@ -60,7 +60,7 @@ class Watcher:
         )
 
     async def start(self) -> None:
-        await self._caller.bus.listen(subjects.group_events(self._tenant), self._group_event)
+        await self._caller.bus.listen(subjects.group_events(self._tenant), self._group_event, inline=True)
 
     async def add(self, run: Watched) -> None:
         """Call before the run is opened, so that no event can fall between the two."""
@@ -70,7 +70,7 @@ class Watcher:
         self._new.add(run)
         if len(others) == 1:
             await self._caller.bus.listen(
-                subjects.events(self._tenant, run.intent), partial(self._event, run.intent)
+                subjects.events(self._tenant, run.intent), partial(self._event, run.intent), inline=True
             )
 
     async def remove(self, run: Watched) -> None:

@@ -36,6 +36,12 @@ class NatsClient(Client):
         """The one that it is connected to."""
         return Server(version_of(self._server_info.get("version", "")), "cluster" in self._server_info)
 
+    @property
+    def has_backlog(self) -> bool:
+        """Whether the socket has yet to take something that was written to it."""
+        writer = getattr(self._transport, "_io_writer", None)
+        return writer is None or writer.is_closing() or writer.transport.get_write_buffer_size() > 0
+
     def write(self, subject: str, data: bytes, reply: str) -> None:
         """Publish while connected, with no wait for nats-py's flusher, and no limit on what is buffered."""
         assert self._transport is not None

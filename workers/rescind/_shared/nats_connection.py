@@ -173,13 +173,19 @@ class NatsConnection:
             with contextlib.suppress(*FAULTS):
                 await subscription.unsubscribe()
 
-    async def publish(self, subject: str, data: bytes, reply: str = "") -> bool:
-        """False while disconnected, when nats-py would buffer the message and send it who knows when."""
+    async def publish(self, subject: str, data: bytes, reply: str = "", *, urgent: bool = False) -> bool:
+        """False while disconnected, when nats-py would buffer the message and send it who knows when.
+
+        An `urgent` message does not wait to share a write with others, unless the socket is behind anyway.
+        """
         if not self.connected:
             return False
         try:
             for to, part in self._parts(subject, data):
-                await self._client.publish(to, part, reply)
+                if urgent and not self._client.has_backlog:
+                    self._client.write(to, part, reply)
+                else:
+                    await self._client.publish(to, part, reply)
         except FAULTS as error:
             await self._on_error(error)
             return False

@@ -15,6 +15,8 @@ from rescind_fence.model.groups import GroupNotice
 from rescind_fence.model.history import Notice
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import history
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import current_priority
 from rescind_fence.store.store import Announcement
 from rescind_fence.transactions import Txn, codec
 
@@ -23,12 +25,13 @@ log = logging.getLogger("rescind")
 
 async def at_once(bus: NatsConnection, txn: Txn, announcements: Sequence[Announcement]) -> None:
     """Publish from the replica that made the change. Best effort, since the outbox has the events too."""
+    urgent = bool(announcements) and current_priority() is Priority.STOP
     for announcement in announcements:
-        await _publish(bus, announcement)
+        await _publish(bus, announcement, urgent=urgent)
     for subject in txn.wakeups:
         await bus.publish(subject, b"")
-    if announcements:
-        # Let it reach the socket before this replica turns to the receipt.
+    if announcements and not urgent:
+        # Let it reach the socket before this replica turns to the answer.
         await asyncio.sleep(0)
 
 
@@ -46,7 +49,7 @@ async def confirmed(bus: NatsConnection, announcements: Sequence[Announcement]) 
         await bus.flush()
 
 
-async def _publish(bus: NatsConnection, announcement: Announcement) -> bool:
+async def _publish(bus: NatsConnection, announcement: Announcement, *, urgent: bool = False) -> bool:
     notice: Notice | GroupNotice
     if announcement.position:
         tenant, event = history.announced(*announcement)
@@ -58,4 +61,4 @@ async def _publish(bus: NatsConnection, announcement: Announcement) -> bool:
         parent = stop.traceparent or ""
     with tracing.continuing(f"publish {subjects.EVENTS}", parent, SpanKind.PRODUCER):
         notice = replace(notice, traceparent=tracing.current() or parent) if parent else notice
-        return await bus.publish(subject, msgspec.json.encode(notice))
+        return await bus.publish(subject, msgspec.json.encode(notice), urgent=urgent)
