@@ -19,22 +19,26 @@ ADMIN, SESSION = Principal("", "t", "ana", Role.ADMIN), "0" * 24
 
 class Replica:
     def __init__(self, store):
-        self.store, self.commands, send = store, [], store.router.send
+        self.store, self.commands, self.reads = store, [], []
+        send, read = store.router.send, store.read
 
         def recorded(partition, command, **options):
             self.commands.append(command)
             return send(partition, command, **options)
 
-        store.router.send = recorded
+        def noted(partition, query, *rest):
+            self.reads += query.reads
+            return read(partition, query, *rest)
+
+        store.router.send, store.read = recorded, noted
 
     async def __call__(self, request, id=None):
-        self.commands.clear()
+        self.commands, self.reads = [], []
         envelope = service.Envelope(id or secrets.token_hex(12), self.store.now() + PATIENCE * 1000)
         return await service.perform(self.store, ADMIN, request, envelope)
 
     def reads_of_conversation(self):
-        reads = (read for command in self.commands for read in command.reads)
-        return sum(getattr(read, "field", "") == "conversation" for read in reads)
+        return sum(getattr(read, "field", "") == "conversation" for read in self.reads)
 
     async def turn(self):
         """Also gives the rounds that its start and its opening took."""

@@ -11,7 +11,7 @@ from rescind_fence.actions import intent_listing, intents
 from rescind_fence.model.intent_reads import ListIntents
 from rescind_fence.model.intents import Change, Create, Wanted
 from rescind_fence.store.store import open_store
-from rescind_fence.transactions import system
+from rescind_fence.transactions import Query, system
 from rescind_fence.transactions.steps import Get, GetEach
 
 CTX = system("t")
@@ -44,14 +44,16 @@ async def listed(store, **filters):
 
 def reads_of(store):
     """A list that gains each step that this store reads from now on, with what it found."""
-    steps, send = [], store.router.send
+    steps, read = [], store.read
 
-    async def recorded(partition, command, **options):
-        verdict, values = await send(partition, command, **options)
-        steps.extend(zip(command.reads, values, strict=False))
-        return verdict, values
+    async def recorded(partition, query, *rest):
+        def parse(found):
+            steps.extend(zip(query.reads, found, strict=True))
+            return query.parse(found)
 
-    store.router.send = recorded
+        return await read(partition, Query(query.reads, parse), *rest)
+
+    store.read = recorded
     return steps
 
 
