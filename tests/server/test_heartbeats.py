@@ -180,9 +180,11 @@ async def test_the_next_heartbeat_brings_each_kind_of_stop(process):
     assert await process.beat() == {second: "paused"}
     assert list(process.runs[first].revoked_scopes) == ["a/b/task"]
 
-    def age_group_changes():
+    now = db.time()[0]
+
+    def date_last_group_change(seconds_ago):
         for partition in PARTITIONS:
-            db.hincrby(partition.groups(world.tenant), "changed-at", -20_000)
+            db.hset(partition.groups(world.tenant), "changed-at", 1000 * (now - seconds_ago))
 
     members = await process.open(1, groups=["eu"])
     await process.settle()
@@ -191,18 +193,17 @@ async def test_the_next_heartbeat_brings_each_kind_of_stop(process):
 
     # Two changes may bear the same time, with a heartbeat between them.
     members = await process.open(1, groups=["us"])
+    date_last_group_change(-3600)
     await process.settle()
-    times = {key: db.hget(key, "changed-at") for key in (p.groups(world.tenant) for p in PARTITIONS)}
     await owner.cancel_group("us")
-    for key, at in times.items():
-        db.hset(key, "changed-at", at)
+    date_last_group_change(-3600)
     assert await process.beat() == dict.fromkeys(members, "cancelled")
 
-    age_group_changes()
+    date_last_group_change(30)
     await process.settle()
     everyone = list(process.runs)
     await owner.cancel_group(rescind.WHOLE_TENANT)
-    age_group_changes()
+    date_last_group_change(20)
     assert await process.beat() == dict.fromkeys(everyone, "cancelled")
 
 
