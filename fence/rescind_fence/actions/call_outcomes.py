@@ -37,6 +37,8 @@ async def link(store: Store, ctx: RequestContext, request: model.LinkCall) -> No
         after = rules.linked(
             stored.record if stored else None, request, operation.record if operation else None
         )
+        if stored and after == stored.record:
+            return Plan(None)
         txn = call_links.save(keys, request.call, stored, after)
         txn.require(runs.bound(keys, ctx.actor, held))
         return Plan(None, txn)

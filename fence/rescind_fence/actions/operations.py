@@ -31,6 +31,7 @@ from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.requests import Role
 from rescind_fence.rules import evidence, undo
 from rescind_fence.rules.cleanup_gate import CleanupGate
+from rescind_fence.rules.first_call_gate import FirstCallGate
 from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, GateSnapshot, unflagged_spans
 from rescind_fence.rules.observing_gate import ObservingGate
 from rescind_fence.store.store import Store
@@ -57,7 +58,7 @@ async def admit(store: Store, ctx: RequestContext, request: model.Admit) -> mode
     gate, guess = _gate(keys, ctx, request), None
     # What is left under this name lets a report that comes to this replica do without a read too.
     name = _name(keys, request.key, ctx.request)
-    if type(gate) is Gate and (assumed := gate_conditions.assumed(store, keys, request)):
+    if type(gate) in (Gate, FirstCallGate) and (assumed := gate_conditions.assumed(store, keys, request)):
         if (call := prepared_operations.find(gate, assumed, now := store.now())) is None:
             guess = guesses.admission(gate, assumed, now)
         elif await store.commit_prepared(
@@ -210,6 +211,8 @@ def _name(keys: IntentKeys, key: str, ticket: str) -> Hashable:
 
 
 def _gate(keys: IntentKeys, ctx: RequestContext, request: model.Admit) -> Gate:
+    if request.first:
+        return FirstCallGate(keys, ctx, request)
     mandate = request.authority.mandate
     return (CleanupGate if mandate.cleanup else ObservingGate if mandate.observed else Gate)(
         keys, ctx, request
@@ -237,6 +240,9 @@ async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:
         if gate.unauthorized(snapshot):
             return snapshot
         return replace(snapshot, conditions=await gate_conditions.read(store, keys, gate.ctx, request))
+    if isinstance(gate, FirstCallGate):
+        guards = Txn(gate.assumptions(), unlogged=True)
+        gate.is_first = await store.commit(keys.partition, guards, essential=False)
     if request.link:
         links = call_links.links(keys, request.link.call)
         query = together(query, links).map(lambda found: replace(found[0], links=found[1]))

@@ -10,7 +10,7 @@ from rescind_fence.actions.registry import serves
 from rescind_fence.model import call_keys
 from rescind_fence.model.history import Event, EventKind
 from rescind_fence.model.operations import Evidence
-from rescind_fence.model.tool_calls import Identified, IdentifyCall
+from rescind_fence.model.tool_calls import Identified, IdentifyCall, numbered
 from rescind_fence.records import history, intent_marks, operations, runs
 from rescind_fence.records import tool_calls as records
 from rescind_fence.rules import runs as run_rules
@@ -61,14 +61,12 @@ async def identify(store: Store, ctx: RequestContext, request: IdentifyCall) -> 
 
 async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCall) -> _Found:
     held, room = request.authority, len(request.awaited) + _UNANSWERED
-    stems = dict.fromkeys((request.stem, *request.spellings))
-    spans = [span for stem in stems for span in operations.unanswered(stem, held.mandate.task, request.scope)]
     from_id = records.keys_from_id(request) if request.call_id else []
     used: Query[records.Use | None] = records.use(keys, request) if request.call_id else constant(None)
     query = together(
         together(runs.authorization(keys, actor, held, request.scope), intent_marks.calls_marked(keys)),
         together(used, records.count(keys, request)),
-        operations.indexed(keys, spans, room),
+        operations.indexed(keys, records.unanswered(request), room),
         each([together(records.retry_of(keys, request, key), records.claimed(keys, key)) for key in from_id]),
     )
     (authorization, unmarked), (use, count), waiting, aliases = await current_state.read(store, keys, query)
@@ -82,7 +80,7 @@ async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCal
     wanted, candidates = [*claimable, *([use.key] if use else [])], list[str]()
     while not (free := [key for key in candidates if key not in known and key not in request.awaited]):
         numbers = range(count + len(candidates), count + 2 * len(candidates) + len(request.awaited) + 2)
-        more = [records.numbered(request, number) for number in numbers]
+        more = [numbered(request.stem, held, request.scope, number) for number in numbers]
         found = await store.read(keys.partition, each([operations.operation(keys, k) for k in wanted + more]))
         known |= {stored.record.key: stored.record for stored in found if stored}
         wanted, candidates = [], candidates + more

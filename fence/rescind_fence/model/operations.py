@@ -14,6 +14,7 @@ from rescind_fence.model.findings import Absent, Committed, CommittedUnrecorded,
 from rescind_fence.model.intents import Level
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
+from rescind_fence.model.tool_calls import FirstCall
 from rescind_fence.requests import EVERYONE, OWNERS, PERFORMERS, Http, Priority, Reads, Request
 from rescind_fence.wire import Page
 
@@ -267,8 +268,15 @@ class Admit(Request[Admission], frozen=True, omit_defaults=True):
     sentence: str = ""
     # It is stored in the same transaction as the gate's decision, whatever that is.
     link: CallLink | None = None
+    # With `link`: the key is a guess. If it is wrong, the answer is empty, and the call has to be identified.
+    first: FirstCall | None = None
 
     def check(self) -> None:
+        if self.first:
+            mandate = self.authority.mandate
+            if not self.link or self.holder or mandate.cleanup or mandate.observed:
+                raise Invalid("a key may be guessed just for a linked call of a run that is fenced")
+            self.first.asked(self.authority, self.scope, self.key).check()
         if self.link:
             self.link.check()
         limits.names("former stem", self.former_stems, len(self.effect.former_names))

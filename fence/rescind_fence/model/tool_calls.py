@@ -54,3 +54,25 @@ class IdentifyCall(Request[Identified], frozen=True):
             raise Invalid("a stem is a tool's name, a colon and 20 hexadecimal digits")
         for digest in (self.call_id, self.position, self.written, self.secrets):
             limits.identifier("a call's digest", digest or "0" * 16)
+
+
+class FirstCall(Struct, frozen=True, omit_defaults=True):
+    """Goes with an admission in the place of an `IdentifyCall`, whose fields these are."""
+
+    call_id: str = ""
+    position: str = ""
+    written: str = ""
+    may_replay: bool = True
+    spellings: tuple[str, ...] = ()
+
+    def asked(self, held: Authority, scope: str, key: str) -> IdentifyCall:
+        stem = call_keys.stem_of(key)
+        if stem is None or key != numbered(stem, held, scope, 0):
+            raise Invalid(f"{key!r} is not the key of a first call")
+        what = self.call_id, self.position, self.written, self.may_replay
+        return IdentifyCall(held, scope, stem, *what, spellings=self.spellings)
+
+
+def numbered(stem: str, held: Authority, scope: str, number: int) -> str:
+    """A refusal uses up no number, so the next like call meets the approval that it asked for."""
+    return call_keys.key(stem, held.mandate.task, scope, number)

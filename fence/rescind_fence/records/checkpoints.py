@@ -50,9 +50,13 @@ def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tu
 def latest(
     keys: IntentKeys, owner: CheckpointOwner, label: Label, version: int
 ) -> Query[Stored[Item] | None]:
+    return listed(keys, [up_to(owner, label, version)], 1).map(lambda rows: rows[0][1] if rows else None)
+
+
+def up_to(owner: CheckpointOwner, label: Label, version: int) -> Span:
+    """Those of this version and earlier ones, the latest first."""
     stem = _stem(owner, label)
-    span = Span(f"[{stem}{index.age(version)}", index.starting(stem).high)
-    return listed(keys, [span], 1).map(lambda rows: rows[0][1] if rows else None)
+    return Span(f"[{stem}{index.age(version)}", index.starting(stem).high)
 
 
 def slot(owner: CheckpointOwner, label: Label) -> str:

@@ -72,5 +72,9 @@ def calls_still_marked(keys: IntentKeys, events: int) -> Guard:
     return Equals(keys.state, _CALLS_MARKED, str(events) if events else None)
 
 
+def all_calls_marked(keys: IntentKeys) -> Guard:
+    return Equals(keys.state, _CALLS_MARKED, "all")
+
+
 def set_calls_marked(keys: IntentKeys, events: int | None) -> Write:
     return Put(keys.state, _CALLS_MARKED, "all" if events is None else str(events))

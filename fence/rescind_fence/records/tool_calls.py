@@ -3,12 +3,11 @@
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.model import call_keys
 from rescind_fence.model.checkpoints import CheckpointOwner, Label
 from rescind_fence.model.tool_calls import IdentifyCall
-from rescind_fence.records import checkpoints
+from rescind_fence.records import checkpoints, intent_marks, operations
 from rescind_fence.transactions import IntentKeys, Query, codec, index, queries
-from rescind_fence.transactions.steps import Put, Write
+from rescind_fence.transactions.steps import Empty, Equals, Guard, Put, Span, Write
 
 _CALL = "call"
 
@@ -39,9 +38,21 @@ def save_count(keys: IntentKeys, request: IdentifyCall, number: int) -> Write:
     return Put(keys.values, _count_field(request), str(number))
 
 
-def numbered(request: IdentifyCall, number: int) -> str:
-    """A refusal uses up no number, so the next like call meets the approval that it asked for."""
-    return call_keys.key(request.stem, request.authority.mandate.task, request.scope, number)
+def unanswered(request: IdentifyCall) -> list[Span]:
+    stems, task = dict.fromkeys((request.stem, *request.spellings)), request.authority.mandate.task
+    return [span for stem in stems for span in operations.unanswered(stem, task, request.scope)]
+
+
+def no_like_call(keys: IntentKeys, request: IdentifyCall) -> list[Guard]:
+    """With no operation under the first number either, these leave the call nothing to replay or retry."""
+    guards = [intent_marks.all_calls_marked(keys), Equals(keys.values, _count_field(request), None)]
+    guards += (Empty(keys.index, span) for span in unanswered(request))
+    if request.call_id and (request.position or request.may_replay):
+        guards.append(Equals(keys.values, _use_field(request, request.position), None))
+        for key in keys_from_id(request):
+            retries = checkpoints.up_to(*_retry_label(keys, request, key), request.authority.version)
+            guards += operations.unchanged(keys, key, None), Empty(keys.index, retries)
+    return guards
 
 
 def keys_from_id(request: IdentifyCall) -> list[str]:
@@ -51,10 +62,7 @@ def keys_from_id(request: IdentifyCall) -> list[str]:
 
 def retry_of(keys: IntentKeys, request: IdentifyCall, key: str) -> Query[str]:
     """Such a call that was a retry kept the key that it met in a checkpoint."""
-    held, label = request.authority, Label(f"retry {limits.digest(key)[:24]}")
-    found = checkpoints.latest(
-        keys, CheckpointOwner(keys.id, held.mandate.task, request.scope), label, held.version
-    )
+    found = checkpoints.latest(keys, *_retry_label(keys, request, key), request.authority.version)
     return found.map(lambda item: item.record.value if item and isinstance(item.record.value, str) else key)
 
 
@@ -65,6 +73,11 @@ def claimed(keys: IntentKeys, key: str) -> Query[bool]:
 def claim(keys: IntentKeys, key: str) -> Write:
     """It has no position to tell its replay from a later call that reuses its id, so one call gets it."""
     return Put(keys.values, index.join(_CALL, "claimed", key), "1")
+
+
+def _retry_label(keys: IntentKeys, request: IdentifyCall, key: str) -> tuple[CheckpointOwner, Label]:
+    owner = CheckpointOwner(keys.id, request.authority.mandate.task, request.scope)
+    return owner, Label(f"retry {limits.digest(key)[:24]}")
 
 
 def _use_field(request: IdentifyCall, position: str) -> str:

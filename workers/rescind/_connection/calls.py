@@ -237,9 +237,9 @@ def encode(request: Request[Any]) -> Raw:
 
 def _is_plain(request: Admit) -> bool:
     """A user gave it nothing but its key and its arguments."""
-    held, key = request.authority, request.key
-    plain = Admit(held, request.scope, key, request.effect, request.arguments, link=request.link)
-    return type(key) is str and request == plain
+    what = request.authority, request.scope, request.key, request.effect, request.arguments
+    plain = Admit(*what, sentence=request.sentence, link=request.link, first=request.first)
+    return type(request.key) is str and request == plain
 
 
 def may_have_applied(error: RescindError) -> bool:

@@ -17,7 +17,14 @@ from rescind_fence import encoding, wire
 from rescind_fence.errors import Invalid
 from rescind_fence.model.findings import Finding, WireFinding
 from rescind_fence.model.intents import Level
-from rescind_fence.model.operations import DEFAULT_TARGET, Admit, EffectSpec, Original, Reversibility
+from rescind_fence.model.operations import (
+    DEFAULT_TARGET,
+    Admission,
+    Admit,
+    EffectSpec,
+    Original,
+    Reversibility,
+)
 from rescind_fence.model.tokens import UNDO
 
 P = ParamSpec("P")
@@ -111,6 +118,13 @@ class Call(Generic[R_co]):
         """Add a digest by which the gate finds the approval of this call with other generated values."""
         digest = self.arguments.without_generated if self._takes_recorded else ""
         return msgspec.structs.replace(request, without_generated=digest) if digest else request
+
+    def _sending(self, request: Admit) -> Admit:
+        """The request as it is to go this time."""
+        return request
+
+    def _answered(self, admission: Admission) -> None:
+        """The gate has answered what `_sending` gave."""
 
     def _as_recorded(self, recorded: _values.Encoded) -> "Call[R_co]":
         """The same call, with the ids and times that were generated for it the first time."""

@@ -11,7 +11,12 @@ from rescind import _values
 from rescind._effects.effect import Call, Effect, Operation
 from rescind._errors import NotCommitted
 from rescind_fence.model import call_keys
-from rescind_fence.model.operations import Admit, CallLink
+from rescind_fence.model.operations import Admission, Admit, CallLink
+from rescind_fence.model.tool_calls import FirstCall
+
+
+class WrongGuess(Exception):
+    """A call's key was not the one that it guessed. Nothing was admitted, refused or recorded."""
 
 
 class ToolCall(Call[Any]):
@@ -19,6 +24,8 @@ class ToolCall(Call[Any]):
 
     # Where a message history has it.
     link: CallLink | None = None
+    # While its key is a guess: what the gate needs to confirm that, and whom to tell once it has.
+    guess: tuple[FirstCall, Callable[[], None]] | None = None
 
     def __init__(self, effect: "ToolEffect", values: Mapping[str, Any]) -> None:
         self.effect, self._shares, self._given = effect, True, {}
@@ -43,6 +50,16 @@ class ToolCall(Call[Any]):
         former = self.effect._spec.former_names if call_keys.stem_of(request.key) else ()
         stems = tuple(call_keys.stem(name, self.identity) for name in former)
         return super()._with_approval_digest(replace(request, former_stems=stems, link=self.link))
+
+    def _sending(self, request: Admit) -> Admit:
+        return replace(request, first=self.guess[0]) if self.guess else request
+
+    def _answered(self, admission: Admission) -> None:
+        if self.guess:
+            (_, confirm), self.guess = self.guess, None
+            if not (admission.linked or admission.attempt):
+                raise WrongGuess
+            confirm()
 
     def _take_recorded(self, values: dict[str, Any]) -> None:
         if values and not self._takes_recorded:

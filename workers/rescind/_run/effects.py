@@ -11,6 +11,7 @@ from rescind._effects.dependencies import state_ref
 from rescind._effects.effect import Call, Operation
 from rescind._effects.invoke import invoke
 from rescind._effects.target_state import Seen
+from rescind._effects.tool_effect import WrongGuess
 from rescind._run.operations import via_gateway
 from rescind._run.operations.perform import perform
 from rescind._run.properties import RunProperties, frames
@@ -115,6 +116,8 @@ class EffectCalls(RunProperties):
                 if remote
                 else self._local(call, order, wait)
             )
+        except WrongGuess:
+            raise
         except BaseException:
             # A later version may be allowed the effect, so a step that goes on without it is not reused.
             self._depend_on()

@@ -239,7 +239,7 @@ class ToolGate:
             if own := self._told_within.get(agent):
                 shared = replace(shared, acknowledged=_latest(shared.acknowledged, own))
             write = LinkedWrite(shared, tool, self._effect(name), arguments, body, harmless)
-            write.link = link
+            write.link(*link)
             return unwrap(await on(self._loop, _ended(write.make(call_id, position))))
 
     def call_sync(

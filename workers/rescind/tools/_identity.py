@@ -19,7 +19,7 @@ from rescind.tools._declaration import Tool, declare
 from rescind_fence import limits
 from rescind_fence.model import call_keys
 from rescind_fence.model.runs import Authority
-from rescind_fence.model.tool_calls import Identified, IdentifyCall
+from rescind_fence.model.tool_calls import FirstCall, Identified, IdentifyCall, numbered
 
 
 @dataclass
@@ -86,22 +86,21 @@ class Identity:
         return f"{self._id} {self._written}"
 
     @asynccontextmanager
-    async def key(self, state: RunState, scope: str, progress: ReplayTracker) -> AsyncIterator[str]:
+    async def turn(self, state: RunState, scope: str, progress: ReplayTracker) -> AsyncIterator["Keying"]:
         """Until the block ends, no other call from this process is taken for a retry of this one."""
         table, where = state.session.identical_calls, (state.intent, self.stem)
         identical: _IdenticalCalls = table.setdefault(where, _IdenticalCalls())
         twin = any(id == self._id for id, _ in identical.calls.values())
-        may_replay = progress.may_replay(self.mark) and not twin
+        keying = Keying(self, identical, state, scope, progress.may_replay(self.mark) and not twin)
         identical.calls[self] = self._id, ""
         try:
-            async with identical.lock:
+            await identical.lock.acquire()
+            try:
                 state.require()
-                awaited = tuple(key for _, key in identical.calls.values() if key)
-                found = await self.find(
-                    state.session.caller.call, state.authority, scope, awaited, may_replay
-                )
-                identical.calls[self] = self._id, found.key
-            yield found.key
+                yield keying
+            finally:
+                if not identical.calls[self][1]:
+                    identical.lock.release()
         finally:
             del identical.calls[self]
             if not identical.calls:
@@ -123,7 +122,6 @@ class Identity:
     def _request(
         self, held: Authority, scope: str, awaited: tuple[str, ...], may_replay: bool
     ) -> IdentifyCall:
-        stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
         return IdentifyCall(
             held,
             scope,
@@ -134,8 +132,56 @@ class Identity:
             may_replay,
             awaited,
             self._call.secrets,
-            tuple(stem for stem in dict.fromkeys(stems) if stem != self.stem),
+            self._spellings(),
         )
+
+    def _spellings(self) -> tuple[str, ...]:
+        stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
+        return tuple(stem for stem in dict.fromkeys(stems) if stem != self.stem)
+
+
+@dataclass
+class Keying:
+    """A call's turn to find its key. Like calls wait until it has one, or has given up."""
+
+    identity: Identity
+    identical: _IdenticalCalls
+    state: RunState
+    scope: str
+    may_replay: bool
+
+    @property
+    def first_key(self) -> str:
+        """Its key if there has been no like call."""
+        return numbered(self.identity.stem, self.state.authority, self.scope, 0)
+
+    def guess(self) -> str | None:
+        """Have its admission confirm the key, which saves a request. None if that is known not to work."""
+        own = self.identity
+        if own._former or self._awaited():
+            return None
+        key = self.first_key
+
+        def confirm() -> None:
+            own.new = True
+            self._found(key)
+
+        first = FirstCall(own._id, own._position, own._written, self.may_replay, own._spellings())
+        own._call.guess = first, confirm
+        return key
+
+    async def find(self) -> Identified:
+        send, held = self.state.session.caller.call, self.state.authority
+        found = await self.identity.find(send, held, self.scope, self._awaited(), self.may_replay)
+        self._found(found.key)
+        return found
+
+    def _awaited(self) -> tuple[str, ...]:
+        return tuple(key for _, key in self.identical.calls.values() if key)
+
+    def _found(self, key: str) -> None:
+        self.identical.calls[self.identity] = self.identity._id, key
+        self.identical.lock.release()
 
 
 def stem(name: str, arguments: Mapping[str, Any]) -> str:

@@ -59,14 +59,14 @@ def explain(error: RescindError, intent: Intent, earlier: Sequence[Description])
 
 
 class LinkedWrite(Write):
-    # The digests of the call and of its response. Without the first, it may be any call of its tool.
-    link = "", ""
+    def link(self, call: str, response: str) -> None:
+        """Without the digest of the call, it may be any call of its tool."""
+        self._call.link = CallLink(call, response) if call else None
 
     async def _perform(self, key: str, *rest: Any, **options: Any) -> Any:
-        if self.link[0]:
-            self._call.link = CallLink(*self.link)
+        if link := self._call.link:
             if self._run._state.session.principal.uses_gateway(self._effect.name, self._effect.target):
-                await self._link(key)
+                await self._link(key, link)
         elif (name := self._effect.name) not in (noted := _noted.setdefault(self._run._state, set())):
             await self._send(call_outcomes.note_unlinked(self._run._state.authority, self._run.scope, name))
             noted.add(name)
@@ -81,12 +81,14 @@ class LinkedWrite(Write):
                     setattr(refused, _EARLIER, await state.session.caller.call(request))
             raise
 
-    async def _link(self, key: str) -> None:
+    async def _link(self, key: str, link: CallLink) -> None:
         """The admission is the gateway's request, so it cannot carry the link."""
-        state, effect, (call, response) = self._run._state, self._effect, self.link
+        state, effect = self._run._state, self._effect
         shown = encoding.visible_arguments(self._call.arguments.encoded.view)
         fingerprint = encoding.fingerprint(effect.name, effect.target, shown)
-        await self._send(LinkCall(state.authority, self._run.scope, call, key, fingerprint, response))
+        await self._send(
+            LinkCall(state.authority, self._run.scope, link.call, key, fingerprint, link.response)
+        )
 
     async def _send(self, link: LinkCall) -> None:
         self._run._state.require()

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from rescind._cancellation.activities import capture, unwrap
 from rescind._effects import target_state
 from rescind._effects.effect import Operation
 from rescind._effects.invoke import describe, is_async
-from rescind._effects.tool_effect import ToolEffect
+from rescind._effects.tool_effect import ToolEffect, WrongGuess
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run.effects import SharedNames
 from rescind._run.operations import late_reports
@@ -20,12 +21,13 @@ from rescind._values import Validated
 from rescind.tools import _advice
 from rescind.tools._body import Body, is_answer, on, verdict
 from rescind.tools._declaration import Tool
-from rescind.tools._identity import Identity, ReplayTracker
+from rescind.tools._identity import Identity, Keying, ReplayTracker
 from rescind.tools._running import RunningTool, current
 from rescind.tools._shown import Moment, Shown
 from rescind_fence import limits
 from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.findings import Finding
+from rescind_fence.model.intents import Level
 from rescind_fence.model.operations import SHARED_NAMES
 from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.model.runs import CheckRun
@@ -41,6 +43,8 @@ class Shared:
     # Holds that have been called for and are not yet in force. Later calls must not overtake them.
     filing: set[asyncio.Event] = field(default_factory=set)
     shown: Shown = field(default_factory=Shown)
+    # The latest call was the first of its kind. A loop that replays or repeats would guess keys in vain.
+    guessing: bool = True
 
 
 class _NotStarted(NotCommitted):
@@ -136,23 +140,34 @@ class Write:
             business_key = self._business_key()
             await self._require_a_way_to_the_gateway()
             return await self._perform(business_key, ahead)
+        run = self._run
         while True:
-            key = None
             try:
-                async with self._identity.key(
-                    self._run._state, self._run.scope, self._shared.progress
-                ) as key:
-                    return await self._perform(key, ahead)
-            except Unavailable as error:
-                if key is None:
-                    raise Unavailable(
-                        f"the gate did not answer, so the tool was not called: {error}"
-                    ) from None
-                raise
+                async with self._identity.turn(run._state, run.scope, self._shared.progress) as keying:
+                    if not ahead and self._may_guess() and (key := keying.guess()):
+                        with suppress(WrongGuess):
+                            return await self._perform(key, ahead)
+                    return await self._perform(await self._identify(keying), ahead)
             except Refused as refused:
                 # The call that it was waiting for has failed, so it runs by itself.
                 if refused.decision.reason_code != ReasonCode.KEY_FAILED:
                     raise
+
+    def _may_guess(self) -> bool:
+        """Not if anything is done with the key before the gate has it, or if the gate is another's to ask."""
+        tool, effect, state = self._tool, self._effect, self._run._state
+        plain = tool.hold is False and not (tool.state or tool.replaces or state.authority.mandate.observed)
+        gated = effect._spec.authority.exceeds(Level.PROPOSE)
+        direct = state.session.principal.granted(effect.name, effect.target)
+        return bool(self._shared.guessing and self._call.link and plain and gated and direct)
+
+    async def _identify(self, keying: Keying) -> str:
+        try:
+            found = await keying.find()
+        except Unavailable as error:
+            raise Unavailable(f"the gate did not answer, so the tool was not called: {error}") from None
+        self._shared.guessing = found.new and found.key == keying.first_key
+        return found.key
 
     async def _require_a_way_to_the_gateway(self) -> None:
         """A call that is sent into an outage would be unknown, since a gateway might have had it."""

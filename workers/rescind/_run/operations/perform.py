@@ -173,10 +173,11 @@ class _Attempt:
         self._said_heard: Report | None = None
 
     async def admit(self) -> Admission:
-        body, may_be_admitted = encode(self._request), True
+        request = self._call._sending(self._request)
+        body, may_be_admitted = encode(request), True
         try:
-            admission = await self._session.caller.send(self._request, body, self._ticket)
-            unlinked = self._request.link and not (admission.linked or admission.refusal)
+            admission = await self._session.caller.send(request, body, self._ticket)
+            unlinked = request.link and not admission.linked and not admission.refusal
             may_be_admitted = bool((admission.refusal or unlinked) and admission.attempt)
         except RescindError as error:
             may_be_admitted = may_have_applied(error)
@@ -191,8 +192,9 @@ class _Attempt:
                 late_reports.send(
                     self._state, self._deliver_eventually(self._report(Absent(), started=False))
                 )
-        if unlinked:
+        if unlinked and (admission.attempt or admission.recorded):
             raise Unavailable("a control-plane replica has yet to be upgraded, so the tool was not called")
+        self._call._answered(admission)
         return admission
 
     async def execute(self, admission: Admission) -> Any:
