@@ -5,6 +5,7 @@ It exits with 1 if some work was not really done. A missed target is marked, and
 
 import argparse
 import gc
+import math
 from dataclasses import dataclass
 
 import uvloop
@@ -23,7 +24,7 @@ _FULL_CONNECTIONS = 5
 @dataclass(frozen=True)
 class Sizes:
     runs: int = size(5000, "memory: idle runs, and four times as many operations")
-    runs_each: int = size(1000, "idle: runs on a connection, beside a hundredth and four times as many")
+    runs_each: int = size(1000, "idle: runs on a connection, beside 0.01, 0.1 and 4 times as many")
     connections: int = size(1000, "idle: the most connections, beside a tenth as many")
     idle_seconds: float = size(30, "idle: how long they are watched; a run's lease is 30 s")
     requests: int = size(2000, "cpu: requests of each kind")
@@ -45,12 +46,12 @@ async def main(parts: set[str], sizes: Sizes, against: release.Release) -> None:
         operation_bytes = await growing.bytes_each(4 * sizes.runs, sizes.fill_seconds)
         report.footprints(idling.import_seconds(2 * sizes.rounds), run, task, operation_bytes)
     if "idle" in parts:
-        each = 0, sizes.runs_each // 100 or 1, sizes.runs_each, 4 * sizes.runs_each
+        each = 0, *(math.ceil(sizes.runs_each * times) for times in (0.01, 0.1, 1, 4))
         by_runs = await idling.heartbeats([(_FULL_CONNECTIONS, runs) for runs in each], sizes.idle_seconds)
         counts = sizes.connections // 10 or 1, sizes.connections
         by_connections = await idling.heartbeats([(count, 1) for count in counts], sizes.idle_seconds)
-        idle, few, full, most = by_runs
-        report.heartbeats([*by_runs, *by_connections], few, most)
+        idle, _, _, full, _ = by_runs
+        report.heartbeats(by_runs, by_connections)
     if "cpu" in parts:
         report.requests(costs := await working.costs(sizes.requests, sizes.seconds))
     if "replicas" in parts:

@@ -67,7 +67,8 @@ async def heartbeats(shapes: Sequence[tuple[int, int]], seconds: float) -> list[
                 await _hold(process, intents := await site.new_intents(connections * runs_each))
             await site.caught_up()
             crews.append((site, process, connections, intents))
-        await asyncio.sleep(seconds / 10)
+        # The first heartbeats after a run opens list its intent.
+        await asyncio.sleep(seconds / 5)
         found = await asyncio.gather(*(_watch(*each, seconds) for each in crews))
         for site, process, _, intents in crews:
             require(process.alive, "an idle run ended")

@@ -34,21 +34,25 @@ def footprints(import_seconds: float, run: Footprint, task: Footprint, operation
     )
 
 
-def heartbeats(loads: Iterable[Beating], few: Beating, most: Beating) -> None:
-    """`few` and `most` differ only in their runs."""
+def heartbeats(by_runs: Sequence[Beating], by_connections: Sequence[Beating]) -> None:
+    """`by_runs` has no runs, a few, enough to be in every partition, and then more."""
 
     def cells(load: Beating) -> list[str]:
         counts = load.connections, load.runs // load.connections, load.heartbeats, load.commands
         return [*(f"{count:,.0f}" for count in counts), *_shown([*load.cores, sum(load.cores)], 100, 1)]
 
     counted = "Connections", "Runs on each", "Heartbeats a second", "Redis commands a second"
-    table([*counted, *(f"{part}, %" for part in (*_PARTS, "All"))], map(cells, loads))
-    grown = _ratio(sum(most.cores), sum(few.cores))
+    table([*counted, *(f"{part}, %" for part in (*_PARTS, "All"))], map(cells, [*by_runs, *by_connections]))
+    idle, few, enough, *_, most = by_runs
+
+    def grown(base: Beating) -> float:
+        return _ratio(*(sum(load.cores) - sum(idle.cores) for load in (most, base)))
+
     verdict(
-        f"idle cost follows connections, not runs. On {few.connections} connections, {most.runs:,} runs take "
-        f"{grown:.2f}x the CPU of {few.runs:,} (at most {FLAT}x), and "
-        f"{_ratio(most.commands, few.commands):.2f}x the Redis commands.",
-        grown <= FLAT,
+        f"idle cost follows connections, not runs. On {most.connections} connections, above the row with no "
+        f"runs, {most.runs:,} runs take {grown(enough):.2f}x the CPU of {enough.runs:,} (at most {FLAT}x), "
+        f"and {grown(few):.2f}x that of {few.runs:,}, which hold leases in fewer partitions.",
+        grown(enough) <= FLAT,
     )
 
 
@@ -156,4 +160,4 @@ def _shown(figures: Iterable[float], factor: float, digits: int) -> list[str]:
 
 
 def _ratio(figure: float, base: float) -> float:
-    return figure / base if base else float("inf")
+    return figure / base if base > 0 else float("inf")

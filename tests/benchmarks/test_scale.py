@@ -33,7 +33,7 @@ def test_the_estimate_runs_the_parts_that_it_is_made_from():
         "--seconds=0.2 --replicas=2 --repeats=1 --load-seconds=0.5"
     )
     assert float(re.search(r"A settled operation in Redis \| 2 KiB \| \**(\S+) KiB", out)[1]) > 0
-    assert "40 runs take" in out
+    assert "40 runs take" in " ".join(out.split())
     shapes = re.findall(r"^\| (\d) \| (\d) \| [1-9][\d,]* \(", out, re.MULTILINE)
     assert shapes == [("1", "1"), ("2", "1"), ("1", "3"), ("2", "3")]
     assert "on 2 replicas and 3 shards" in " ".join(out.split())
@@ -45,10 +45,10 @@ def test_both_releases_search_past_the_first_page():
     assert re.search(r"\| Release 0.1 \| .*? \| [2-9] \|", out)
 
 
-@pytest.mark.parametrize(("plane", "verdict"), [(0.055, "MET"), (0.07, "MISSED")])
-def test_idle_cost_is_judged_by_how_it_grows_with_the_runs(capsys, plane, verdict):
-    few, most = Beating(5, 50, 5, 100, Cpu(0, 0.05, 0, 0)), Beating(5, 20_000, 5, 100, Cpu(0, plane, 0, 0))
-    report.heartbeats([few, most], few, most)
+@pytest.mark.parametrize(("plane", "verdict"), [(0.112, "MET"), (0.115, "MISSED")])
+def test_idle_cost_is_judged_by_how_it_grows_with_the_runs_above_a_stack_with_none(capsys, plane, verdict):
+    cores = {0: 0.1, 50: 0.105, 500: 0.11, 20_000: plane}
+    report.heartbeats([Beating(5, runs, 5, 100, Cpu(0, used, 0, 0)) for runs, used in cores.items()], [])
     assert f"{verdict}: idle cost" in capsys.readouterr().out
 
 
