@@ -219,7 +219,7 @@ async def test_nothing_is_admitted_after_a_group_cancel_has_returned(world):
     assert (receipt.counts["committed"], receipt.runs.total) == (len(started), len(intents))
 
 
-async def test_a_dry_run_and_a_group_receipt_count_every_member_across_pages(world, bank):
+async def test_a_dry_run_and_a_group_receipt_count_every_member(world, bank):
     owner, worker = world.owner, await world.connect()
     paid, unknown, running, ended, *_ = await asyncio.gather(
         *(world.intent(groups=["g"]) for _ in range(230))
@@ -241,8 +241,7 @@ async def test_a_dry_run_and_a_group_receipt_count_every_member_across_pages(wor
 
     await owner.cancel_group("g")
     await stopped
-    counted = []
-    receipt = await owner.group_receipt("g", progress=counted.append)
+    receipt = await owner.group_receipt("g")
     assert receipt.already_ended == 1
     assert receipt.outcomes == {
         "cancelled_before_execution": 227,
@@ -250,7 +249,7 @@ async def test_a_dry_run_and_a_group_receipt_count_every_member_across_pages(wor
         "reconciliation_required": 1,
     }
     assert receipt.notable == [(unknown, "reconciliation_required"), (paid, "committed_before_cancel")]
-    assert (receipt.settled, receipt.certain, receipt.needs_person, counted) == (False, False, 1, [200])
+    assert (receipt.settled, receipt.certain, receipt.needs_person) == (False, False, 1)
     assert receipt.summary.startswith("1 operation took effect. The outcome of 1 operation is unknown")
 
 

@@ -2,30 +2,42 @@
 
 import asyncio
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from rescind_fence import limits, scopes
-from rescind_fence.actions import current_state
+from rescind_fence.actions import current_state, group_summaries
 from rescind_fence.actions import groups as actions
 from rescind_fence.actions.damage import Damaged, unless_damaged
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, Invalid, NotFound
 from rescind_fence.model import receipts as model
 from rescind_fence.model.cleanups import CleanupCounts
-from rescind_fence.model.groups import TENANT, Selector, latest_stop
+from rescind_fence.model.groups import TENANT, GroupFence, Selector, latest_stop
 from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import State
 from rescind_fence.records import fences, groups, intents, tasks
+from rescind_fence.records import group_summaries as summary_records
 from rescind_fence.records import receipts as records
 from rescind_fence.records.ledger import CLEANUP_EPOCH, UNSETTLED, Bucket
 from rescind_fence.records.runs import RunState
+from rescind_fence.rules import group_summaries as summary_rules
 from rescind_fence.rules import receipts as rules
+from rescind_fence.rules.group_summaries import Reading, Standing, Summary
 from rescind_fence.rules.groups import Account
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, each, index, queries, together
+from rescind_fence.transactions import (
+    IntentKeys,
+    PartitionKeys,
+    RequestContext,
+    Txn,
+    each,
+    index,
+    queries,
+    together,
+)
 from rescind_fence.transactions.tombstones import unless_archived
 from rescind_fence.wire import Page
 
@@ -42,10 +54,32 @@ class _Stops(NamedTuple):
     latest: Revocation
     # The latter is a pause that has been lifted.
     resumed: bool
+    # The group's and the tenant's.
+    fences: list[GroupFence | None]
 
     @property
     def name(self) -> str:
-        return f"{'g' if self.latest.group else 't'}{self.latest.generation}"
+        return summary_rules.stop_name(self.latest)
+
+
+class _Member(NamedTuple):
+    keys: IntentKeys
+    # Its id alone, for an intent that was created after the stop.
+    account: Account | str
+    # As they were before the account was read.
+    revision: str | None
+    summaries: list[str]
+
+
+class _Page(NamedTuple):
+    # The members that were read, and those that were counted by their summaries.
+    found: list[Account | str]
+    damaged: list[str]
+    counted: Counter[Summary]
+    cursor: str | None
+
+    def standing(self, *wanted: Standing) -> int:
+        return sum(n for summary, n in self.counted.items() if summary.standing in wanted)
 
 
 @serves(model.PreviewIntent)
@@ -77,8 +111,8 @@ async def _part(
     store: Store, tenant: str, request: model.ReadGroupReceipt, stops: _Stops
 ) -> model.GroupReceiptPart:
     group, stop = request.selector.key, stops.latest
-    members, cursor = await _members(store, tenant, group, request.cursor)
-    found, damaged = await _read_each(members, lambda keys: _account(store, keys, stop))
+    page = await _page(store, tenant, group, stops, request.cursor, _PAGE)
+    found, damaged, counted, cursor = page
     # Last of all, so that a member that is archived between two pages is not missed.
     archived = await _archived(store, tenant, group, stops) if cursor is None else 0
     covered = [account for account in found if isinstance(account, Account)]
@@ -88,17 +122,23 @@ async def _part(
     tallies = [account.tally for account in accounts]
     buckets = sum((Counter(tally.operations) for tally in tallies), Counter[Bucket]())
     runs = sum((Counter(account.runs(stop)) for account in accounts), Counter[RunState]())
+    runs[RunState.ENDED] += sum(summary.stopped_runs * n for summary, n in counted.items())
+    dropped = sum(summary.dropped_tasks * n for summary, n in counted.items())
+    dropped += sum(one.tally.dropped_tasks for one in accounts if not one.ended_before(stop))
+    clean = {
+        model.Outcome.CANCELLED_BEFORE_EXECUTION: page.standing(Standing.STOPPED, Standing.STOPPED_EARLIER)
+    }
     lost = any(tally.incomplete for tally in tallies)
     unfenced = sorted({name for tally in tallies for name in tally.unfenced})[: limits.LISTED]
     return model.GroupReceiptPart(
         cause=stop,
-        already_ended=len(covered) - len(accounts),
-        outcomes=dict(Counter(line.outcome for line in lines)),
+        already_ended=len(covered) - len(accounts) + page.standing(Standing.ALREADY_ENDED),
+        outcomes=dict(Counter(line.outcome for line in lines) + Counter(clean)),
         counts={state: sum(line.counts[state] for line in lines) for state in State},
         unsettled=sum(buckets[bucket] for bucket in (*UNSETTLED, Bucket.FAILED)) + len(damaged),
         needs_person=sum(line.needs_person for line in lines) + len(damaged),
         runs=rules.run_counts(runs),
-        dropped_tasks=sum(one.tally.dropped_tasks for one in accounts if not one.ended_before(stop)),
+        dropped_tasks=dropped,
         cleanups=sum((tally.cleanups for tally in tallies), CleanupCounts()),
         notable=[(line.intent, line.outcome) for line in lines if line.notable],
         cursor=cursor,
@@ -109,8 +149,9 @@ async def _part(
         nothing_lost=not lost,
         damaged=tuple(damaged[: limits.LISTED]),
         observed=sum(tally.observed for tally in tallies),
-        ended_earlier=sum(account.ended_before(stop) for account in accounts),
-        created_since=len(found) - len(covered),
+        ended_earlier=sum(one.ended_before(stop) for one in accounts)
+        + page.standing(Standing.STOPPED_EARLIER),
+        created_since=len(found) - len(covered) + page.standing(Standing.CREATED_SINCE),
         reopened_since=sum(account.reopened for account in covered),
         resumed_since=stops.resumed,
     )
@@ -126,16 +167,16 @@ async def _lines(store: Store, tenant: str, request: model.ListOutcomes, stops: 
     any_covered, cursor = _resume(request.cursor, stops) if request.cursor is not None else (False, None)
     items: list[model.MemberOutcome] = []
     damaged: list[str] = []
-    left = _PAGE
+    left, only_notable = _PAGE, request.notable or request.outcome not in (None, *model.CLEAN)
     while room := min(request.limit - len(items), left):
-        members, cursor = await _members(store, tenant, group, cursor, room)
-        found, unread = await _read_each(members, lambda keys: _account(store, keys, stops.latest))
+        page = await (_page if only_notable else _whole_page)(store, tenant, group, stops, cursor, room)
+        found, unread, counted, cursor = page
         lines = [account.line(resumed=stops.resumed) for account in found if isinstance(account, Account)]
         items += (
             n for n in lines if request.outcome in (None, n.outcome) and (n.notable or not request.notable)
         )
         damaged += unread
-        any_covered |= bool(lines or unread)
+        any_covered |= bool(lines or unread or counted.total() > page.standing(Standing.CREATED_SINCE))
         left = left - room if cursor else 0
     archived = await _archived(store, tenant, group, stops)
     # An empty list would read as "no intent acted".
@@ -173,7 +214,7 @@ async def _under_one_stop(
 
 
 async def _stops(store: Store, tenant: str, selector: Selector, *, enforce: bool) -> _Stops:
-    own, above = await store.read(
+    own, above = both = await store.read(
         store.home, each([groups.original(tenant, key) for key in (selector.key, TENANT)])
     )
     if (stop := latest_stop(own, above)) is None:
@@ -181,7 +222,38 @@ async def _stops(store: Store, tenant: str, selector: Selector, *, enforce: bool
     if enforce:
         await asyncio.gather(*(actions.enforce(store, tenant, fence) for fence in (own, above) if fence))
     stopped = own if stop.group else above
-    return _Stops(latest_stop(own), stop, stop.kind is StopKind.PAUSED and not (stopped and stopped.paused))
+    resumed = stop.kind is StopKind.PAUSED and not (stopped and stopped.paused)
+    return _Stops(latest_stop(own), stop, resumed, both)
+
+
+async def _page(
+    store: Store, tenant: str, group: str, stops: _Stops, cursor: str | None, limit: int
+) -> _Page:
+    """Reads up to `limit` members that have no summary, and gives one to each that may have it."""
+    stop = stops.latest
+    history = await unless_damaged(
+        group, store.read(store.home, groups.history(tenant, stop.group or TENANT))
+    )
+    shown = [] if isinstance(history, Damaged) else history
+    own, above = (summary_rules.uncancelled_since(fence, shown, stop) for fence in stops.fences)
+    members = await group_summaries.page(store, tenant, Reading(group, stop, (own, above)), cursor, limit)
+    found, damaged = await _read_each(members.to_read, lambda keys: _member(store, keys, stop))
+    txns = defaultdict[PartitionKeys, Txn](Txn)
+    for keys, account, revision, seen in found:
+        era = members.eras[keys.partition]
+        if era is not None and (made := summary_rules.summary_of(account, group, stop)):
+            txns[keys.partition].require(intents.at_revision(keys, revision))
+            txns[keys.partition].include(summary_rules.save(keys, seen, era, group, stop, made))
+    await asyncio.gather(*(group_summaries.write(store, *each) for each in txns.items()))
+    return _Page([member.account for member in found], damaged, members.counted, members.cursor)
+
+
+async def _whole_page(
+    store: Store, tenant: str, group: str, stops: _Stops, cursor: str | None, limit: int
+) -> _Page:
+    members, cursor = await _members(store, tenant, group, cursor, limit)
+    found, damaged = await _read_each(members, lambda keys: _member(store, keys, stops.latest))
+    return _Page([member.account for member in found], damaged, Counter(), cursor)
 
 
 async def _archived(store: Store, tenant: str, group: str, stops: _Stops) -> int:
@@ -218,25 +290,24 @@ async def _impact(store: Store, keys: IntentKeys, scope: str) -> model.Impact:
     )
 
 
-async def _account(store: Store, keys: IntentKeys, stop: Revocation) -> Account | str:
-    """Its id alone, for an intent that was created after the stop."""
-    joined, root = await current_state.read_with_groups(store, keys, fences.along(keys, scopes.ROOT))
+async def _member(store: Store, keys: IntentKeys, stop: Revocation) -> _Member:
+    query = together(fences.along(keys, scopes.ROOT), intents.revision(keys), summary_records.of(keys))
+    joined, (root, revision, seen) = await current_state.read_with_groups(store, keys, query)
     epoch = next((membership.epoch for membership in joined if membership.group == stop.group), 0)
     if (cause := await store.read(keys.partition, intents.revocation(keys, epoch))) is None:
-        return keys.id
-    return Account(keys.id, cause, await store.read(keys.partition, records.tally(keys, cause)), root)
+        return _Member(keys, keys.id, revision, seen)
+    tally = await store.read(keys.partition, records.tally(keys, cause))
+    return _Member(keys, Account(keys.id, cause, tally, root), revision, seen)
 
 
 async def _members(
     store: Store, tenant: str, group: str, cursor: str | None, limit: int = _PAGE
 ) -> tuple[list[IntentKeys], str | None]:
     """A page of members, partition after partition."""
-    start, _, after = (cursor or "0.").partition(".")
-    if not (start.isascii() and start.isdecimal() and len(start) < 5):
-        raise Invalid("the cursor does not belong to this listing")
+    start, after = group_summaries.place(cursor, group)
     members: list[IntentKeys] = []
-    for partition in store.partitions[int(start) :]:
-        spans, room = index.resume([groups.members(group)], after or None), limit - len(members)
+    for partition in store.partitions[start:]:
+        spans, room = [index.past(groups.member_prefix(group), after)], limit - len(members)
         entries = await store.read(partition, queries.members(partition.intents(tenant), spans, room))
         members += (store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries)
         if len(entries) == room:

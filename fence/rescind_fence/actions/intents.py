@@ -23,7 +23,7 @@ from rescind_fence.model.intent_reads import GetIntent
 from rescind_fence.model.patches import Amend
 from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.model.turns import successor
-from rescind_fence.records import groups, retention
+from rescind_fence.records import group_summaries, groups, retention
 from rescind_fence.records import intents as records
 from rescind_fence.rules import intents as rules
 from rescind_fence.rules.intent_edit import Edit
@@ -148,5 +148,8 @@ def state_to_change(
 ) -> Query[records.State]:
     """An intent that does not exist yet is given the groups that it would join, as they stand now."""
     joined = groups.joining(keys, list(dict.fromkeys([TENANT, *joining])))
-    query = together(records.state(keys, scope, holds=holds), joined)
-    return query.map(lambda found: found[0] if found[0].head else replace(found[0], groups=found[1]))
+    era = group_summaries.era(keys.partition, keys.tenant)
+    query = together(records.state(keys, scope, holds=holds), joined, era)
+    return query.map(
+        lambda found: found[0] if found[0].head else replace(found[0], groups=found[1], era=found[2])
+    )

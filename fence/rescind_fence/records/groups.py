@@ -30,6 +30,8 @@ _ACTED = "archived-acted\0"
 _ACTED_COUNTED = "archived-acted-counted\0"
 _ACTED_LATER = "archived-acted-later\0"
 _CHANGED_AT = "changed-at"
+# In a partition's listing of a tenant: cancels of groups that may not have reached every member.
+_CANCELLING = "cancelling\0"
 _MEMBER_OF = "member-of\0"
 _HISTORY_SHOWN = 20
 
@@ -118,6 +120,8 @@ def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> 
         )
         if stop:
             txn.write(Job("triage", tenant, key, "0.").schedule(partition.jobs, triage_turn(stop, 0)))
+        if fence.cancel and key != TENANT:
+            txn.write(steps.Add(partition.intents(tenant), _cancelling(key, fence.cancel.generation)))
         if fence.pause and not fence.paused:
             txn.write(task_queues.wake(partition, tenant, "", now))
     return txn
@@ -170,8 +174,26 @@ def save_walked(partition: PartitionKeys, tenant: str, group: str, before: Walke
     copies, field = partition.groups(tenant), _WALKED + group
     return Txn(
         [steps.Equals(copies, field, codec.dump(before) if before[0] else None)],
-        [steps.Put(copies, field, codec.dump(after))],
+        [
+            steps.Put(copies, field, codec.dump(after)),
+            *([] if after[1] else [unlist_cancels(partition, tenant, group, after[0])]),
+        ],
     )
+
+
+def cancels_under_way(partition: PartitionKeys, tenant: str, limit: int) -> Query[list[tuple[str, int]]]:
+    """Each one's group and generation. Some may have been walked already."""
+    found = queries.members(partition.intents(tenant), [index.starting(_CANCELLING)], limit)
+    return found.map(lambda entries: [(entry.split("\0")[1], int(entry.split("\0")[2])) for entry in entries])
+
+
+def unlist_cancels(partition: PartitionKeys, tenant: str, group: str, through: int) -> steps.Write:
+    span = steps.Span(f"[{_cancelling(group, 0)}", f"[{_cancelling(group, through)}")
+    return steps.Clear(partition.intents(tenant), span)
+
+
+def _cancelling(group: str, generation: int) -> str:
+    return f"{_CANCELLING}{group}\0{generation:016}"
 
 
 # Members
@@ -179,7 +201,11 @@ def save_walked(partition: PartitionKeys, tenant: str, group: str, before: Walke
 
 def members(group: str) -> steps.Span:
     """In a partition's listing of a tenant. Each entry ends with the intent's id."""
-    return index.starting(index.join("member", group, ""))
+    return index.starting(member_prefix(group))
+
+
+def member_prefix(group: str) -> str:
+    return index.join("member", group, "")
 
 
 def named_members(partition: PartitionKeys, tenant: str, start: str, limit: int) -> Query[list[str]]:

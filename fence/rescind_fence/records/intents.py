@@ -9,7 +9,7 @@ from rescind_fence import limits, scopes, timestamps
 from rescind_fence.errors import NotFound
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import Intent, Revocation, Status, StopKind, Version
-from rescind_fence.records import fences, groups, recovery
+from rescind_fence.records import fences, group_summaries, groups, recovery
 from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
@@ -53,6 +53,9 @@ class State(Struct, frozen=True):
     policy: policy_records.InForce
     # A new intent's epochs start above this, in case a loss took an earlier one with its id.
     floor: int
+    # As `group_summaries` has them. The era is read only for an intent that does not exist yet.
+    summaries: Sequence[str] = ()
+    era: int = 0
 
     @property
     def holds(self) -> list[Revocation]:
@@ -131,6 +134,7 @@ def state(keys: IntentKeys, scope: str, *, holds: bool = True) -> Query[State]:
         groups.memberships(keys),
         policy_records.in_force(keys.partition, keys.tenant),
         recovery.floor(keys.partition),
+        group_summaries.of(keys),
     )
 
 

@@ -22,8 +22,19 @@ from rescind_fence.records import (
 )
 from rescind_fence.records.ledger import Attempt, Bucket, Record
 from rescind_fence.records.runs import RunState
-from rescind_fence.transactions import IntentKeys, Query, Stored, build, index, optional
-from rescind_fence.transactions.steps import Equals, Get, Guard, Put, Write
+from rescind_fence.transactions import (
+    IntentKeys,
+    Query,
+    Stored,
+    build,
+    each,
+    index,
+    one,
+    optional,
+    queries,
+    together,
+)
+from rescind_fence.transactions.steps import Equals, Fields, Get, Guard, Put, Write
 from rescind_fence.wire import Page
 
 
@@ -73,6 +84,19 @@ def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any], since:
         unfenced.names(*where, since),
         *more,
     )
+
+
+def dropped_if_idle(keys: IntentKeys, cause: Revocation) -> Query[int | None]:
+    """Its dropped tasks, if the whole intent has nothing else to show. It is a fifth of a tally's reads."""
+    spans = [index.at(f"run.{state}", scopes.ROOT) for state in (RunState.RUNNING, RunState.BLOCKED)]
+    signs = each(
+        [
+            one(Fields(keys.operations), bool),
+            queries.count(keys.index, *spans, index.starting("cleanup."), *unfenced.MARKED).map(bool),
+            recovery.doubt(keys).map(lambda lost: lost is not None),
+        ]
+    )
+    return together(signs, tasks.dropped(keys, cause)).map(lambda found: None if any(found[0]) else found[1])
 
 
 def stage(keys: IntentKeys, epoch: int) -> Query[Stage | None]:

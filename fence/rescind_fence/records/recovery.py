@@ -1,6 +1,7 @@
 """How far a partition has got and whether it is verified; and which intents a loss has put in doubt.
 
-`txn.lua` writes `position`, `witness` and `verified_on`, and reads `primary`, `closed` and `accounted:`.
+`txn.lua` writes `position`, `left_at`, `era`, `witness` and `verified_on`, and reads `primary`, `closed` and
+`accounted:`.
 """
 
 from collections.abc import Iterable

@@ -8,6 +8,8 @@ from rescind_fence.transactions.steps import Add, Equals, Put
 _FAMILY, _AGAIN = "unfenced", "unfenced.again"
 _OBSERVED, _ARCHIVED = "observed", "archived-turns"
 _MARKS = {_OBSERVED: OBSERVE_ONLY, _ARCHIVED: ARCHIVED_TURNS}
+# What `names` may find in an intent that has no placeholder among its operations.
+MARKED = [index.at(mark, scopes.ROOT) for mark in _MARKS]
 
 
 def since(keys: IntentKeys, scope: str, name: str) -> Query[int | None]:

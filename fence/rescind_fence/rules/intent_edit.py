@@ -23,6 +23,7 @@ from rescind_fence.records import (
 from rescind_fence.records import intents as records
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
+from rescind_fence.rules import unused_members
 from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Txn
 from rescind_fence.transactions.steps import Write
 
@@ -196,6 +197,7 @@ class Edit:
             txn.write(*([unfenced.mark_archived_turns(keys)] if is_successor(keys.id) else []))
         elif self.change.scope == scopes.ROOT:
             txn.write(*self._stuck())
+        txn.include(self._summaries(kind))
         where = history.Where(self.head.current.version, self.head.epoch, self.change.scope)
         old_version = before.current.version if before else 0
         if before and old_version != self.head.current.version:
@@ -212,6 +214,14 @@ class Edit:
         holds = [hold for hold in self.state.own_holds if hold.scope != self.fence.scope]
         holds += [self.fence.hold] if self.fence.hold else []
         return records.view(self.keys, self.head, replace(self.state, own_holds=holds).holds)
+
+    def _summaries(self, kind: EventKind) -> Txn:
+        if self.state.head:
+            return unused_members.on_change(self.keys, self.state, self.revocation)
+        plain = kind is EventKind.CREATED and not (
+            self.head.current.observe_only or is_successor(self.keys.id)
+        )
+        return unused_members.on_creation(self.keys, self.state) if plain else Txn()
 
     def _stuck(self) -> list[Write]:
         def blocked(fence: fences.Fence) -> bool:

@@ -7,7 +7,16 @@ from msgspec.structs import replace
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.recovery import Redeclare, Ruling
-from rescind_fence.records import fences, history, intents, ledger, operations, plain_receipts, shared_names
+from rescind_fence.records import (
+    fences,
+    group_summaries,
+    history,
+    intents,
+    ledger,
+    operations,
+    plain_receipts,
+    shared_names,
+)
 from rescind_fence.records import recovery as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.runs import Run, binding
@@ -160,7 +169,8 @@ def redeclare(
     ]
     txn = operations.save(keys, found.stored, ledger.with_attempts(record, attempts))
     txn.require(intents.unchanged(keys, found.head))
-    txn.write(*shared_names.add(keys, admit))
+    # A group's receipt may be counting the intent as one that has no operation.
+    txn.write(group_summaries.end_era(keys), *shared_names.add(keys, admit))
     txn.write(Put(keys.values, operations.arguments_field(admit.key, attempts[0]), gate.arguments))
     txn.write(*plain_receipts.save_sentence(keys, admit, gate.fingerprint))
     details: dict[str, Any] = runs.named(authority) | {"key": admit.key, "effect": admit.effect.name}

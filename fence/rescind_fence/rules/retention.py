@@ -9,6 +9,7 @@ from rescind_fence import scopes, timestamps
 from rescind_fence.model.intents import ENDINGS, Level, Revocation, Version
 from rescind_fence.model.receipts import Receipt
 from rescind_fence.records import (
+    group_summaries,
     groups,
     intent_marks,
     intents,
@@ -84,6 +85,7 @@ def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     txn.require(*recovery.still(keys.partition, closed=""))
     tombstone = records.tombstone_of(marker, verdict.ending, verdict.tally, found.state.head.current.groups)
     erased = verdict.erased and replace(verdict.erased, in_archive=True)
+    txn.include(group_summaries.remove(keys, found.state.summaries))
     txn.write(
         *records.save_tombstone(keys, replace(tombstone, erased=erased)),
         Move(keys.state, leftovers.state),

@@ -13,7 +13,15 @@ from rescind_fence.model.intents import ENDINGS, Level, Revocation, StopKind, Up
 from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.model.runs import Authority, Mandate, Opened, OpenRun
 from rescind_fence.model.unfenced import OBSERVE_ONLY
-from rescind_fence.records import fences, groups, history, intent_marks, intents, unfenced_placeholders
+from rescind_fence.records import (
+    fences,
+    group_summaries,
+    groups,
+    history,
+    intent_marks,
+    intents,
+    unfenced_placeholders,
+)
 from rescind_fence.records import labels as label_records
 from rescind_fence.records import runs as records
 from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
@@ -127,6 +135,7 @@ def open_run(
     txn = records.save(keys, None, records.Run(authority, actor))
     txn.require(intents.unchanged(keys, head), intents.in_time(keys), Equals(lease_key, None, lease))
     txn.require(*groups.not_stopped_since(keys, authority.groups))
+    txn.include(group_summaries.remove(keys, state.summaries))
     txn.write(Keep(lease_key, lease_id, lifetime), *fences.use(keys, request.scope))
     txn.write(*label_records.note(keys.partition, keys.tenant, request.labels, now))
     if lease is None:

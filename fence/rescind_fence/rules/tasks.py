@@ -14,7 +14,7 @@ from rescind_fence.model.intents import SUSPENSIONS, StopKind, Version
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority, TaskCall
 from rescind_fence.model.tasks import Adopt, Submit, Submitted, TaskState, Terms
-from rescind_fence.records import budgets, fences, groups, history, intents, runs
+from rescind_fence.records import budgets, fences, group_summaries, groups, history, intents, runs
 from rescind_fence.records import tasks as records
 from rescind_fence.records.budgets import PotBalance
 from rescind_fence.records.tasks import Arguments, Record
@@ -71,6 +71,7 @@ def submit(
         [*guards, *(guard for each in pots for guard in budgets.affords(keys, above, each))],
         fences.use(keys, request.scope),
     )
+    txn.include(group_summaries.remove(keys, found.in_scope.state.summaries))
     if fresh and request.budget:
         _require_within_means(request, above, found.balances)
     made = {}

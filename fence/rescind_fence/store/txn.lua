@@ -233,13 +233,18 @@ end
 
 -- `witness` is the highest position that a caller has seen and this Redis lacks.
 local function open(continuity, log, seen)
-  local known, node, position, closed = unpack(call('HMGET', continuity, 'primary', 'verified_on', 'position', 'closed'))
+  local known, node, position, closed, left_at =
+    unpack(call('HMGET', continuity, 'primary', 'verified_on', 'position', 'closed', 'left_at'))
   -- Either the replication id or the identity is enough to show that it is the same primary.
   if known and (known == primary) ~= (node == identity) then
     call('HSET', continuity, 'primary', primary, 'verified_on', identity)
     known = primary
   end
   position = tonumber(position or 0)
+  -- Something other than this script's transactions has moved the position: a restore, or an older release.
+  if position ~= tonumber(left_at or 0) then
+    call('HSET', continuity, 'era', int(position), 'left_at', int(position))
+  end
   if watched and behind(continuity, position, seen) and (known or step.atmost(continuity, 'witness', seen - 1)) then
     if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', int(seen)) end
     call('HDEL', continuity, 'primary')
@@ -285,12 +290,15 @@ end
 local answers, argument = {}, 1
 for b, batch in ipairs(batches) do
   local opened, partition = pcall(open, batch[1], batch[2], batch[3])
-  local results = {}
+  local results, found_at = {}, opened and partition.position
   for i, command in ipairs(batch[4]) do
     local ok, result = opened, partition
     argument = argument + 1
     if opened then ok, result = pcall(transact, partition, ARGV[argument], unpack(command, 1, 6)) end
     results[i] = ok and result or failure(result)
+  end
+  if opened and partition.position ~= found_at then
+    call('HSET', partition.continuity, 'left_at', int(partition.position))
   end
   answers[b] = {opened and partition.verified and partition.position or 0, results}
 end

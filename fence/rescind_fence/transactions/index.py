@@ -34,6 +34,11 @@ def starting(prefix: str) -> Span:
     return Span(f"[{prefix}", f"({prefix[:-1]}{chr(ord(prefix[-1]) + 1)}")
 
 
+def past(prefix: str, rest: str) -> Span:
+    """The members with a prefix that come after the one that goes on with `rest`."""
+    return Span(f"({prefix}{rest}", starting(prefix).high)
+
+
 def at(family: str, scope: str, *, since: int = 0, before: int = EVER) -> Span:
     """Members filed under exactly this scope."""
     stem = _stem(family, scope)
