@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -97,7 +97,13 @@ def test_a_prepared_call_decides_and_writes_what_the_rules_do():
     seen = Counter()
 
     @seed(19)
-    @settings(max_examples=120, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=120,
+        phases=[Phase.generate],
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
     @given(names, names, authorities, effects, st.booleans(), st.randoms(use_true_random=True))
     def check(tenant, actor, authority, effect, worded, random):
         keys, conditions = IntentKeys(PartitionKeys(3), tenant, authority.intent), random.choice(POLICIES)

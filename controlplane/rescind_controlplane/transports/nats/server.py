@@ -70,7 +70,7 @@ class NatsServer:
         self._wake = asyncio.Event()
 
     async def start(self) -> None:
-        await self._bus.listen(subjects.CALLS, self._receive, subjects.CALLS_QUEUE)
+        await self._bus.listen(subjects.CALLS, self._receive, subjects.CALLS_QUEUE, inline=True)
 
     async def run(self) -> None:
         try:
@@ -183,7 +183,9 @@ class NatsServer:
             for bundle in wire.bundles(
                 ((answer, _size(answer)) for answer in ready.pop(inbox)), self._bus.message_bytes
             ):
-                await self._bus.publish(inbox, msgspec.json.encode(Answers(wire.FORMAT, bundle)))
+                message = msgspec.json.encode(Answers(wire.FORMAT, bundle))
+                # The last takes those before it to the socket.
+                await self._bus.publish(inbox, message, urgent=not ready)
             self._unsent_bytes -= sizes[inbox]
 
 
