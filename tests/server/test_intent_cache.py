@@ -57,6 +57,20 @@ async def test_it_takes_one_call_for_the_fence_and_one_for_the_receipt(own, here
     assert (cause.epoch, cause.scope, cause.scope_unused) == (2, "", False)
 
 
+async def test_its_version_keeps_every_part_and_who_set_it(here):
+    await here.create(parameters={"cents": 5})
+    before = await here(Supersede(Change("i", expected_version=1), Wanted(objective="Pay less")))
+    await here.cache_intent(version=2)
+    await here(CANCEL)
+    after = await here(GetIntent("i"))
+    assert (after.version, after.relation, after.parameters) == (3, "cancelled", {"cents": 5})
+    assert after.set_by == before.set_by == {"objective": 2, "ceiling": 1, "parameters.cents": 1}
+
+    await here(Cancel(Change("never made"), leave_fence=True))
+    fence = await here(GetIntent("never made"))
+    assert (fence.version, fence.relation, fence.set_by) == (1, None, {"ceiling": 1})
+
+
 @pytest.mark.parametrize(
     ("meanwhile", "expected"),
     [

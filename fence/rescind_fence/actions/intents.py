@@ -85,9 +85,13 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
             change = replace(change, reason=change.reason and ERASED)
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, change, state, now), rule))
 
-    load = partial(current_state.read, store, keys, state_to_change(keys, request.change.scope, holds=False))
-    contender = _contender(keys, request.change, halts=True)
+    async def load() -> records.State:
+        # Built here, since a good guess never needs it.
+        return await current_state.read(store, keys, state_to_change(keys, request.change.scope, holds=False))
+
     guess = None if request.change.scope else intent_cache.guess(store, keys, decide)
+    # An intent has one guess at most, so that starts no crowd, and waits for no turn unless it loses a race.
+    contender = Contender(first=True) if guess else _contender(keys, request.change, halts=True)
     try:
         with tombstones.checking(keys, "follow"):
             cause = await store.transact(

@@ -28,7 +28,6 @@ from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Txn
 from rescind_fence.transactions.steps import Write
 
 _SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
-_KEEP = intents.Wanted()
 
 
 class Edit:
@@ -80,15 +79,20 @@ class Edit:
             raise Invalid(f"{what} must be in the future, and {moment:%Y-%m-%d %H:%M:%S} UTC has passed")
         return moment
 
-    def new_version(self, wanted: intents.Wanted = _KEEP, relation: intents.Relation | None = None) -> None:
+    def new_version(self, wanted: intents.Wanted) -> None:
         """Make the next version, and make every earlier one stale in this scope."""
         if wanted.deadline:
             wanted = replace(wanted, deadline=self.ahead("a new deadline", wanted.deadline))
         if wanted.observe_only:
             self.ctx.principal.require_observe_only()
         before = self.head.current
-        version = replace(
-            wanted.applied_to(before),
+        version = self._after(wanted.applied_to(before), None)
+        relation = differences.between(before, version).relation if before.version else None
+        self._set_version(replace(version, relation=relation, set_by=differences.provenance(before, version)))
+
+    def _after(self, before: intents.Version, relation: intents.Relation | None) -> intents.Version:
+        return replace(
+            before,
             version=before.version + 1,
             groups=self.groups,
             policy=self.state.policy.latest,
@@ -99,11 +103,8 @@ class Edit:
             reason=self.change.reason,
             at=timestamps.to_date(self.now),
         )
-        version = replace(
-            version,
-            relation=differences.between(before, version).relation if before.version else None,
-            set_by=differences.provenance(before, version),
-        )
+
+    def _set_version(self, version: intents.Version) -> None:
         self.head = replace(self.head, current=version)
         self.fence = replace(self.fence, min_version=version.version)
 
@@ -158,7 +159,11 @@ class Edit:
 
     def withdraw(self, kind: intents.StopKind, run: str | None = None, **more: Any) -> intents.Revocation:
         """End the work as no longer wanted."""
-        self.new_version(relation=intents.Relation.CANCELLED)
+        if self.head.current.version:
+            # No part changes, so there is nothing to compare, however many there are.
+            self._set_version(self._after(self.head.current, intents.Relation.CANCELLED))
+        else:
+            self.new_version(intents.Wanted())
         return self.revoke(kind, run, **more)
 
     def lift(self) -> None:
