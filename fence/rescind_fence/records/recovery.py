@@ -4,14 +4,13 @@
 `accounted:`.
 """
 
-from collections.abc import Iterable
-from operator import itemgetter
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from rescind_fence.transactions import IntentKeys, PartitionKeys, positions, queries, steps
-from rescind_fence.transactions.txn import Query, build, one, together
+from rescind_fence.transactions.txn import Query, one, together
 
 # Closes a partition for the moments in which waiting cancels are made and workers declare their operations.
 RECOVERING = "it is being recovered"
@@ -76,16 +75,16 @@ class Continuity(Struct, frozen=True):
 
 
 def continuity(partition: PartitionKeys) -> Query[Continuity]:
-    types = Continuity.__annotations__
-    fields = (
-        one(
-            steps.Get(partition.continuity, name),
-            types[name] if types[name] is int else lambda found: found or "",
-        )
-        for name in Continuity.__struct_fields__[2:]
-    )
-    now = steps.Primary(partition.continuity)
-    return build(Continuity, one(now, itemgetter(0)), one(now, itemgetter(1)), *fields)
+    types, names = Continuity.__annotations__, Continuity.__struct_fields__[2:]
+
+    def parse(found: Sequence[Any]) -> Continuity:
+        primary, values = found
+        fields: list[Any] = [
+            types[name](value) if value else types[name]() for name, value in zip(names, values, strict=True)
+        ]
+        return Continuity(*primary, *fields)
+
+    return Query([steps.Primary(partition.continuity), steps.Values(partition.continuity, names)], parse)
 
 
 def lost_stops(stops: list[str], closed: str) -> str:

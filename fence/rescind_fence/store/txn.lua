@@ -37,6 +37,7 @@ function step.geteach(_, tables, field, bytes)
   return found
 end
 
+function step.values(key, fields) return call('HMGET', key, unpack(fields)) end
 function step.lifetime(key) return call('PTTL', key) end
 function step.length(key) return call('LLEN', key) end
 function step.fields(key) return call('HLEN', key) end

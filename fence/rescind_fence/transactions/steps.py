@@ -39,6 +39,12 @@ class GetEach(Read):
     bytes: int
 
 
+class Values(Read):
+    """Several fields of a hash."""
+
+    fields: Sequence[str]
+
+
 class Lifetime(Read):
     """Milliseconds until a key expires; negative when it is gone."""
 
