@@ -24,7 +24,8 @@ def keep(store: Store, keys: IntentKeys, state: records.State) -> records.State:
     behind = any(membership.pending for membership in state.groups)
     if state.head and not behind and len(codec.dump(state.head)) <= _SMALL:
         whole = [fence for fence in state.fences if fence.scope == scopes.ROOT]
-        store.cache(_name(keys), replace(state, fences=whole, scope_unused=False))
+        # The run that is opening removes its summaries.
+        store.cache(_name(keys), replace(state, fences=whole, scope_unused=False, summaries=()))
     return state
 
 
