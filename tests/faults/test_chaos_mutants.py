@@ -58,6 +58,13 @@ MUTANTS = {
         "--seconds 4 --fault drop_events",
         "Briefed",
     ),
+    # A member that has acted goes on being counted as unused.
+    "the removal of summaries": (
+        "fence/rescind_fence/records/group_summaries.py",
+        {"for summary in seen if untrue is None else untrue:": "for summary in ():"},
+        "--seconds 4 --fault delay_events",
+        "Group",
+    ),
     "the request id": (
         "fence/rescind_fence/store/store.py",
         {'answer_key = ctx.answer_key(partition) if once else ""': 'answer_key, once = "", None'},
@@ -85,7 +92,7 @@ def test_chaos_catches(without, tmp_path):
         done = chaos("--seed", seed, "--keep", tmp_path / "kept", *flags.split(), env=env)
         print(done.stdout, done.stderr)
         if re.search(
-            rf"^({guarantees}): (intent|chat)-.*\n +[0-9]+\.[0-9]{{3}}  ", done.stdout, re.MULTILINE
+            rf"^({guarantees}): (intent|chat|group)-.*\n +[0-9]+\.[0-9]{{3}}  ", done.stdout, re.MULTILINE
         ):
             break
     else:
