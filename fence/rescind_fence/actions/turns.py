@@ -213,7 +213,9 @@ async def _snapshot(store: Store, keys: IntentKeys, id: str, joining: Sequence[s
     )
     # The current turn's run has probably opened here, and is then read in the same round trip.
     likely, key = store.take_cached(_latest_run(keys)) or ("", "")
-    ahead = together(runs.run(keys, likely), runs.lease(key)) if likely else constant((None, None))
+    ahead: Query[tuple[Stored[runs.Run] | None, str | None]] = (
+        together(runs.run(keys, likely), runs.lease(key)) if likely else constant((None, None))
+    )
     parts, (run, lease) = await current_state.read(store, keys, together(query, ahead))
     found = rules.TurnSnapshot(*parts)
     if new := [name for name in joining if name not in (joined.group for joined in found.state.groups)]:
