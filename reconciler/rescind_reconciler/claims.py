@@ -27,12 +27,17 @@ T = TypeVar("T")
 U = TypeVar("U")
 Work = Callable[[], Awaitable[None]]
 
+# In place of a job's next due time, from a step whose own transaction has removed the job.
+REMOVED = -1
+
 _A_FEW = 8
 # A tenant's walks under way. With two, one is decided while Redis writes the other. More would only queue
 # ahead of the tenant's checks and reports.
 _WALKS = 2
 # The event loop's timers count in milliseconds, and may fire that much before their time.
 _EARLY = 0.002
+# In seconds. Choosing costs as much for one job as for thirty, so a busy queue rests between choices.
+_LONGEST_REST = 0.025
 
 
 class Claim(NamedTuple):
@@ -49,6 +54,12 @@ class Claim(NamedTuple):
     def again(self, due: int) -> Txn:
         """Does nothing if someone has moved the job since: they knew something newer."""
         return self._if_unmoved(self.job.schedule(self.queue, due, self.score // BAND))
+
+    def take(self, until: int) -> Txn:
+        """Not worth restoring: without it, the job is merely due sooner."""
+        txn = self.again(until)
+        txn.unlogged = True
+        return txn
 
     def done(self) -> Txn:
         return self._if_unmoved(self.job.finish(self.queue))
@@ -173,11 +184,15 @@ class JobQueue:
             async with asyncio.TaskGroup() as jobs:
                 while True:
                     self._wake.clear()
+                    began = time.monotonic()
                     with contextlib.suppress(Unavailable):
                         for claim in await self._claim() if self._free else ():
                             self._free -= 1
                             jobs.create_task(self._work(claim, self._source.start(claim)))
+                    rested = time.monotonic() + min(2 * (time.monotonic() - began), _LONGEST_REST)
                     await until_set(self._wake, until_tick(self._poll))
+                    if (left := rested - time.monotonic()) > 0:
+                        await asyncio.sleep(left)
         finally:
             self._store.listeners.remove(self._notice)
 
@@ -188,7 +203,7 @@ class JobQueue:
             written, self._poll_at = self._source.keys, time.monotonic() + until_tick(self._poll) - _EARLY
         chosen = await self._source.choose(self._free, written)
         until = self._store.now() + self._claim_for
-        won = await asyncio.gather(*(self._store.commit(c.partition, c.again(until)) for c in chosen))
+        won = await asyncio.gather(*(self._store.commit(c.partition, c.take(until)) for c in chosen))
         return [
             c._replace(score=c.score // BAND * BAND + until)
             for c, ours in zip(chosen, won, strict=True)

@@ -12,7 +12,7 @@ from rescind_reconciler.jobs.dispatch import sweep
 from rescind_reconciler.pacing import Pacing
 from rescind_reconciler.relay import Publish, relay
 
-_JOBS_AT_ONCE = 16
+_JOBS_AT_ONCE = 32
 _CLAIM_MARGIN = 5_000
 
 

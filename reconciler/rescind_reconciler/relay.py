@@ -13,14 +13,21 @@ from rescind_reconciler.claims import until_tick
 # Returns once the broker has them all, and raises `Unavailable` otherwise.
 Publish = Callable[[Sequence[Announcement]], Awaitable[None]]
 
-_BATCH = 256
+_FEW, _BATCH = 16, 256
 # Writers publish for themselves, so with nothing to relay it looks once in so many polls.
 _IDLE = 5
 
 
 async def relay(store: Store, publish: Publish, poll: int) -> None:
+    turn = asyncio.Lock()
+
+    async def in_turn(announcements: Sequence[Announcement]) -> None:
+        """A full batch from every partition at once would hold the event loop for a tenth of a second."""
+        async with turn if len(announcements) > _FEW else contextlib.nullcontext():
+            await publish(announcements)
+
     while True:
-        relayed = await asyncio.gather(*(_relay_batch(store, publish, p) for p in store.partitions))
+        relayed = await asyncio.gather(*(_relay_batch(store, in_turn, p) for p in store.partitions))
         if _BATCH not in relayed:
             await asyncio.sleep(until_tick(poll if any(relayed) else _IDLE * poll))
 

@@ -3,12 +3,14 @@
 import asyncio
 import heapq
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from rescind_fence.actions import task_limits
+from rescind_fence.actions.batch_reads import read_each
+from rescind_fence.actions.damage import Damaged
 from rescind_fence.actions.registry import serves
 from rescind_fence.actions.task_limits import FreeSlots
 from rescind_fence.model.budgets import pot_for
@@ -142,12 +144,11 @@ async def _due_subqueues(
 async def _round(
     store: Store, tenant: str, waiting: Sequence[Subqueue], reach: int, room: int, slots: FreeSlots
 ) -> tuple[list[Offer], bool, bool]:
-    """The offers, whether any subqueue was dead or held, and whether there may be more to be had."""
+    """The offers, whether any subqueue was dead, held or damaged, and whether there may be more to be had."""
     with_room = [subqueue for subqueue in waiting if slots.has_room(subqueue.speculative)]
     places = [(store.intent(tenant, subqueue.intent), subqueue) for subqueue in with_room[:reach]]
-    snapshots = await asyncio.gather(
-        *(store.read(keys.partition, _look(keys, subqueue, room)) for keys, subqueue in places)
-    )
+    found = await read_each(store, [(keys, _look(keys, subqueue, room)) for keys, subqueue in places])
+    snapshots = [snapshot for snapshot in found if isinstance(snapshot, _QueueSnapshot)]
     unusable = [snapshot for snapshot in snapshots if snapshot.dead or snapshot.held]
     usable = [snapshot for snapshot in snapshots if not (snapshot.dead or snapshot.held)]
     shares, now = _share_out(usable, room, slots), store.now()
@@ -163,12 +164,18 @@ async def _round(
     )
     if more and plans:
         plans[0][1].wakeups.update(subqueue.wakeup_subject(tenant) for subqueue in with_room)
-    plans += ((snapshot, _set_aside(snapshot), []) for snapshot in unusable)
-    won = await asyncio.gather(
-        *(store.commit(snapshot.keys.partition, txn, deadline=slots.deadline) for snapshot, txn, _ in plans)
-    )
-    offers = [offer for (_, _, made), ours in zip(plans, won, strict=True) if ours for offer in made]
-    return offers, bool(unusable), more or not all(won)
+    plans += ((snapshot, _park(snapshot), []) for snapshot in unusable if not snapshot.dead)
+    # These need no guard, so a partition's are one transaction.
+    aside: dict[PartitionKeys, Txn] = defaultdict(Txn)
+    for (keys, subqueue), seen in zip(places, found, strict=True):
+        if isinstance(seen, Damaged):
+            aside[keys.partition].write(subqueue.retime(keys, no_sooner=now + _OFFERED_FOR))
+        elif seen.dead:
+            aside[keys.partition].write(*subqueue.drop(keys))
+    txns = [*((snapshot.keys.partition, txn) for snapshot, txn, _ in plans), *aside.items()]
+    won = await asyncio.gather(*(store.commit(*txn, deadline=slots.deadline) for txn in txns))
+    offers = [offer for (_, _, made), ours in zip(plans, won, strict=False) if ours for offer in made]
+    return offers, bool(unusable or aside), more or not all(won)
 
 
 def _look(keys: IntentKeys, subqueue: Subqueue, room: int) -> Query[_QueueSnapshot]:
@@ -210,10 +217,8 @@ def _take(
     return snapshot, txn, offers
 
 
-def _set_aside(snapshot: _QueueSnapshot) -> Txn:
+def _park(snapshot: _QueueSnapshot) -> Txn:
     keys = snapshot.keys
-    if snapshot.dead:
-        return Txn(writes=snapshot.subqueue.drop(keys))
     # Guarded, or a subqueue could be parked just after the wake that was meant for it.
     guards = [intents.at_revision(keys, snapshot.revision), budgets.same_allowance(keys, snapshot.balance)]
     return Txn([*guards, *groups.as_seen(keys, snapshot.groups)], snapshot.subqueue.park(keys))

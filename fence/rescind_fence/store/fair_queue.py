@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 # Steps that one tenant may put into a round trip. All tenants together may put twice as many.
-_ALLOWANCE = {Priority.STOP: 2048, Priority.REPORT: 512, Priority.WORK: 512, Priority.BACKGROUND: 192}
+_ALLOWANCE = {Priority.STOP: 2048, Priority.REPORT: 512, Priority.WORK: 512, Priority.BACKGROUND: 512}
 
 # A request is several round trips, at most `_GAP` apart. While another tenant is in the middle of one,
 # background work rests for `_REST` for each step that it took. All are in seconds.

@@ -9,7 +9,7 @@ from rescind_fence.rules import run_endings
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import one, system, together
 from rescind_fence.transactions.steps import Lifetime
-from rescind_reconciler.claims import Claim, a_few_at_a_time
+from rescind_reconciler.claims import REMOVED, Claim, a_few_at_a_time
 from rescind_reconciler.jobs import cleanups, erasure, groups, retention, revocations, steering, tasks
 from rescind_reconciler.pacing import Pacing
 
@@ -39,7 +39,8 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "erase": erasure.finish,
     }
     due = await steps[claim.job.kind](store, pacing, claim)
-    await store.commit(claim.partition, claim.done() if due is None else claim.again(due))
+    if due != REMOVED:
+        await store.commit(claim.partition, claim.done() if due is None else claim.again(due))
 
 
 async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:

@@ -13,7 +13,7 @@ from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, index, system
 from rescind_fence.transactions.txn import Plan, together
 from rescind_reconciler.checks import classify
-from rescind_reconciler.claims import Claim, a_few_at_a_time
+from rescind_reconciler.claims import REMOVED, Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
 # A group's members wait in their thousands for the same few targets, so they seldom look for themselves.
@@ -39,12 +39,14 @@ async def _step(
     now = store.now()
     age = now - timestamps.from_date(cause.at)
     txn = sweeps.step(keys, cause, found, now, now + pacing.slow_backoff(age))
+    if found.finishes:
+        txn.write(claim.job.finish(claim.queue))
     if not await store.commit(keys.partition, txn) or found.unflagged:
         ctx = system(keys.tenant, cause.trace_id)
         await a_few_at_a_time(partial(_flag, store, keys, ctx, cause, pacing), found.unflagged)
         return now
     if found.finishes:
-        return None
+        return REMOVED
     # An operation that settles brings this job forward; the wait is for when it could not tell which.
     return now + (pacing.backoff(age) if cause.group is None else pacing.slow_backoff(age + _MEMBER_WAIT))
 
@@ -61,7 +63,7 @@ async def await_quiet(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     done = claim.done()
     done.measure(measures.QUIET.since(cause.at, last_activity or 0, cause.kind))
     await store.commit(keys.partition, done)
-    return None
+    return REMOVED
 
 
 async def _flag(

@@ -3,7 +3,7 @@
 from rescind_fence import measures
 from rescind_fence.actions import current_state
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.intents import Change
+from rescind_fence.model.intents import Change, Revocation
 from rescind_fence.records import history, intents, task_queues
 from rescind_fence.records import tasks as records
 from rescind_fence.records.task_queues import Subqueue
@@ -11,21 +11,32 @@ from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules import sweeps, task_lifecycle
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import Txn, index, queries, system, together
+from rescind_fence.transactions import IntentKeys, Txn, index, queries, system, together
+from rescind_fence.transactions.jobs import Kind
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
 _BATCH = 32
+# So many in one step of a job, before it goes to the back of the queue.
+_BATCHES = 8
 
 
 async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
-    """Start a batch of root tasks again under the new version, or file a batch of dropped ones away."""
+    """Start some root tasks again under the new version, or file some dropped ones away."""
     keys = store.intent(claim.job.tenant, claim.job.owner)
     if (cause := await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))) is None:
         return None
-    spans = sweeps.task_spans(claim.job.kind, cause)
+    for _ in range(_BATCHES):
+        if await _settle_batch(store, keys, claim.job.kind, cause):
+            return None
+    return store.now()
+
+
+async def _settle_batch(store: Store, keys: IntentKeys, kind: Kind, cause: Revocation) -> bool:
+    """Says whether none is left."""
+    spans = sweeps.task_spans(kind, cause)
     if not (rows := await store.read(keys.partition, records.indexed(keys, spans, _BATCH + 1))):
-        return None
+        return True
     wanted, last = [(s.record.id, s.record.scope) for _, s in rows[:_BATCH]], len(rows) <= _BATCH
     query = together(intents.existing_head(keys), task_lifecycle.snapshots(keys, wanted))
     head, snapshots = await current_state.read(store, keys, query)
@@ -34,9 +45,9 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if restarted:
         ctx = system(keys.tenant, cause.trace_id)
         txn.write(history.append(keys, ctx, now, EventKind.TASKS_RESTARTED, cause, count=restarted))
-    if last and claim.job.kind == "collect":
+    if last and kind == "collect":
         txn.measure(measures.QUEUE_CANCELLATION.since(cause.at, now))
-    return None if await store.commit(keys.partition, txn) and last else now
+    return await store.commit(keys.partition, txn) and last
 
 
 async def wake(store: Store, pacing: Pacing, claim: Claim) -> None:
