@@ -71,7 +71,9 @@ def changed(before: Version, after: Version) -> list[str]:
     return [
         part
         for part in old | new
-        if part not in old or part not in new or limits.digest(old[part]) != limits.digest(new[part])
+        if part not in old
+        or part not in new
+        or (old[part] is not new[part] and limits.digest(old[part]) != limits.digest(new[part]))
     ]
 
 

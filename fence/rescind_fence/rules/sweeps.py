@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from rescind_fence import measures
+from rescind_fence import measures, scopes
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.records import (
@@ -29,8 +29,6 @@ from rescind_fence.transactions.steps import Add, Empty, Remove, Span
 _OPERATIONS = 128
 # A member with more waiting tasks than this leaves them to a job.
 _FEW_TASKS = 4
-
-Waiting = list[tuple[str, Stored[tasks.Record]]]
 
 
 class Snapshot(Struct, frozen=True):
@@ -62,7 +60,7 @@ def snapshot(keys: IntentKeys, cause: Revocation) -> Query[Snapshot]:
         runs.live(keys, *covered),
         tasks.count(keys, task_spans("restart", cause)),
         tasks.count(keys, task_spans("collect", cause)),
-        queries.count(keys.partition.intents(keys.tenant), inbox_waits.span(keys.id)),
+        _inbox_waits(keys),
         intent_marks.last_activity(keys),
     )
 
@@ -108,19 +106,36 @@ def task_spans(kind: Kind, cause: Revocation) -> list[Span]:
     return tasks.ended_by(cause, [tasks.Family.WAITING] if restarts else tasks.QUEUED)
 
 
-def waiting(keys: IntentKeys, cause: Revocation) -> Query[Waiting]:
-    return tasks.indexed(keys, task_spans("collect", cause), _FEW_TASKS)
+class Leftovers(Struct, frozen=True):
+    """What a member has, other than operations, before its group's stop is brought to it."""
+
+    waiting: list[tuple[str, Stored[tasks.Record]]]
+    live_runs: int
+    inbox_waits: int
+    last_activity: int | None
 
 
-def finish_with(stop: Txn, edit: Edit, found: Snapshot, dropped: Waiting, look_again: int) -> None:
-    """Add the whole sweep to the transaction that brings a group's stop to a member, if it takes one step.
+def leftovers(keys: IntentKeys) -> Query[Leftovers]:
+    return build(
+        Leftovers,
+        tasks.indexed(keys, tasks.spans(tasks.QUEUED, scopes.ROOT), _FEW_TASKS + 1),
+        runs.live(keys, scopes.ROOT, index.EVER),
+        _inbox_waits(keys),
+        intent_marks.last_activity(keys),
+    )
 
-    `found` and `dropped` were read before that transaction, so the guards cover what could come in between.
+
+def finish_with(stop: Txn, edit: Edit, cause: Revocation, found: Leftovers, look_again: int) -> None:
+    """Add the whole sweep to the transaction that brings a group's stop to a member.
+
+    It guesses that no operation is open. The guards prove that, and that no task has been queued since.
     """
-    keys, cause, now = edit.keys, edit.revocation, edit.now
-    if cause is None or not found.finishes or found.dropped > len(dropped):
+    keys, now = edit.keys, edit.now
+    dropped = found.waiting if cause.ends_versions_through else []
+    if len(dropped) > _FEW_TASKS:
         return
-    stop.include(step(keys, cause, found, now, look_again))
+    guess = Snapshot(None, [], 0, found.live_runs, 0, len(dropped), found.inbox_waits, found.last_activity)
+    stop.include(step(keys, cause, guess, now, look_again))
     listed = [entry for entry, _ in dropped]
     stop.require(*(Empty(keys.index, span, listed) for span in task_spans("collect", cause)))
     if dropped:
@@ -139,3 +154,7 @@ def finish_with(stop: Txn, edit: Edit, found: Snapshot, dropped: Waiting, look_a
 
 def _unflagged(cause: Revocation) -> list[Span]:
     return operations.unflagged(cause.scope, cause.epoch, cause.scope)
+
+
+def _inbox_waits(keys: IntentKeys) -> Query[int]:
+    return queries.count(keys.partition.intents(keys.tenant), inbox_waits.span(keys.id))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
@@ -15,8 +14,9 @@ from rescind_fence.records import groups as records
 from rescind_fence.records import intents, operations, task_slots
 from rescind_fence.rules import groups as rules
 from rescind_fence.rules import sweeps
+from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Txn, index, queries, together
+from rescind_fence.transactions import IntentKeys, Query, Txn, constant, index, queries, together
 from rescind_fence.transactions.jobs import Job
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
@@ -55,7 +55,7 @@ async def triage(store: Store, pacing: Pacing, claim: Claim) -> None:
 
     turn = partial(records.triage_turn, stop)
     found = _members(store, tenant, batch)
-    await _catch_up(store, pacing, found)
+    await _catch_up(store, pacing, found, sweep=False)
     txn = Txn()
     if phase:
         joined = await read_each(store, [(keys, records.memberships(keys)) for keys in found])
@@ -81,7 +81,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         [records.members(group)], index.cursor(entry) if generation == stop.generation else None
     )
     batch = await store.read(partition, queries.members(partition.intents(tenant), spans, _WALKED))
-    await _catch_up(store, pacing, _members(store, tenant, batch))
+    await _catch_up(store, pacing, _members(store, tenant, batch), sweep=True)
 
     more = len(batch) == _WALKED
     reached = stop.generation, batch[-1] if more else ""
@@ -95,38 +95,48 @@ def _members(store: Store, tenant: str, entries: Sequence[str]) -> list[IntentKe
     return [store.intent(tenant, id) for id in dict.fromkeys(entry.rpartition("\0")[2] for entry in entries)]
 
 
-async def _catch_up(store: Store, pacing: Pacing, members: Sequence[IntentKeys]) -> None:
-    """A member that has more to do joins the next set, so it holds up no other."""
-    left = deque(members)
-    while left:
-        some = [left.popleft() for _ in range(min(_SET, len(left)))]
-        left += await _apply_stops(store, pacing, some)
+async def _catch_up(store: Store, pacing: Pacing, members: Sequence[IntentKeys], *, sweep: bool) -> None:
+    """Apply all pending stops. With `sweep`, a member that has nothing open is then done with."""
+    while members:
+        again: list[IntentKeys] = []
+        for start in range(0, len(members), _SET):
+            again += await _apply_stops(store, pacing, members[start : start + _SET], sweep)
+        # These come last, and so hold up no other. Their sweeps are left to jobs, which assume nothing.
+        members, sweep = again, False
 
 
-async def _apply_stops(store: Store, pacing: Pacing, members: Sequence[IntentKeys]) -> list[IntentKeys]:
-    """Apply each member's oldest pending stop. Returns those that lost a race, or have another."""
-    states = await read_each(store, [(k, intents.state(k, scopes.ROOT, holds=False)) for k in members])
-    stops, now = [], store.now()
-    for keys, state in zip(members, states, strict=True):
-        if isinstance(state, Damaged):
+async def _apply_stops(
+    store: Store, pacing: Pacing, members: Sequence[IntentKeys], sweep: bool
+) -> list[IntentKeys]:
+    """Apply each member's oldest pending stop. Returns those that were refused, or have another."""
+
+    def query(keys: IntentKeys) -> Query[tuple[intents.State, sweeps.Leftovers | None]]:
+        state = intents.state(keys, scopes.ROOT, holds=False)
+        return together(state, sweeps.leftovers(keys) if sweep else constant(None))
+
+    found = await read_each(store, [(keys, query(keys)) for keys in members])
+    stops, again, now = [], [], store.now()
+    for keys, member in zip(members, found, strict=True):
+        if isinstance(member, Damaged) and sweep:
+            # It may be just a task that is damaged.
+            again.append(keys)
+        elif isinstance(member, Damaged):
             # The group's fence holds it all the same, and the stop is applied when it can next be read.
-            log.error("a group's stop goes on past the intent %r: %s", state.name, state.why)
-        elif stop := rules.apply_stop(keys, state, now):
+            log.error("a group's stop goes on past the intent %r: %s", member.name, member.why)
+        elif stop := rules.apply_stop(keys, member[0], now):
             stops.append(stop)
-
-    revoked = [(edit, txn, edit.revocation) for edit, txn in stops if edit.revocation]
-    reads = [(e.keys, together(sweeps.snapshot(e.keys, c), sweeps.waiting(e.keys, c))) for e, _, c in revoked]
-    for (edit, txn, cause), found in zip(revoked, await read_each(store, reads), strict=True):
-        # A damaged task does not keep the stop from its intent. The sweep's own job will meet it.
-        if isinstance(found, Damaged):
-            continue
-        with tracing.continuing("reconcile", cause.traceparent or "", intent=edit.keys.id, epoch=cause.epoch):
-            wait = pacing.slow_backoff(now - timestamps.from_date(cause.at))
-            sweeps.finish_with(txn, edit, *found, look_again=now + wait)
+            if member[1]:
+                _sweep(pacing, *stop, member[1])
 
     won = await asyncio.gather(*(store.commit(edit.keys.partition, txn) for edit, txn in stops))
-    return [
-        edit.keys
-        for (edit, _), applied in zip(stops, won, strict=True)
-        if not applied or sum(len(membership.pending) for membership in edit.state.groups) > 1
-    ]
+    for (edit, _), applied in zip(stops, won, strict=True):
+        if not applied or sum(len(membership.pending) for membership in edit.state.groups) > 1:
+            again.append(edit.keys)
+    return again
+
+
+def _sweep(pacing: Pacing, edit: Edit, stop: Txn, found: sweeps.Leftovers) -> None:
+    if cause := edit.revocation:
+        look_again = edit.now + pacing.slow_backoff(edit.now - timestamps.from_date(cause.at))
+        with tracing.continuing("reconcile", cause.traceparent or "", intent=edit.keys.id, epoch=cause.epoch):
+            sweeps.finish_with(stop, edit, cause, found, look_again)
