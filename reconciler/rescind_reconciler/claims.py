@@ -6,9 +6,10 @@ A job is claimed by moving its due time forward. If this replica dies, the job s
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Container, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -118,8 +119,8 @@ class StoreJobs:
         self._store, self._handle, self._ageing = store, handle, ageing
         self.keys = {partition.jobs for partition in store.partitions}
         self._had_some: set[PartitionKeys] = set()
-        # By tenant; and the partitions with a walk that waits for one of those to end.
-        self._walking, self._next_walks = Counter[str](), set[PartitionKeys]()
+        # Groups' triages and walks that are under way, and the partitions in which one waits for those.
+        self._of_groups, self._held_back = list[Job](), set[PartitionKeys]()
 
     async def choose(self, room: int, written: Container[str]) -> list[Claim]:
         store, share = self._store, self._store.share(room)
@@ -132,37 +133,54 @@ class StoreJobs:
             return oldest + await due(store, partition, partition.jobs, share, newest_first=True)
 
         likely = [p for p in store.partitions if p in self._had_some or p.jobs in written]
-        self._had_some = set()
+        self._had_some, under_way = set(), list(self._of_groups)
         found = await asyncio.gather(*map(of, likely))
         waiting = sorted({claim for claims in found for claim in claims}, key=lambda c: c.turn(self._ageing))
+        held = _held_back([claim.job for claim in waiting], under_way)
         # Tenants alternate, so that one's backlog does not come before another's first job.
-        seen, walking, turns = Counter[str](), self._walking.copy(), []
-        for claim in waiting:
-            tenant = claim.job.tenant
-            if claim.job.kind == "walk":
-                walking[tenant] += 1
-                if walking[tenant] > _WALKS:
-                    self._next_walks.add(claim.partition)
-                    continue
-            turns.append((seen[tenant], claim))
-            seen[tenant] += 1
-        self._had_some |= {claim.partition for _, claim in turns}
+        seen, turns = Counter[str](), []
+        for claim, waits in zip(waiting, held, strict=True):
+            (self._held_back if waits else self._had_some).add(claim.partition)
+            if not waits:
+                turns.append((seen[claim.job.tenant], claim))
+                seen[claim.job.tenant] += 1
         return [claim for _, claim in sorted(turns, key=lambda turn: turn[0])[:room]]
 
     def start(self, claim: Claim) -> Work:
-        if claim.job.kind != "walk":
+        if claim.job.kind not in ("triage", "walk"):
             return partial(self._handle, claim)
-        self._walking[claim.job.tenant] += 1
+        self._of_groups.append(claim.job)
 
-        async def walk() -> None:
+        async def work() -> None:
             try:
                 await self._handle(claim)
             finally:
-                self._walking -= Counter([claim.job.tenant])
-                self._had_some |= self._next_walks
-                self._next_walks.clear()
+                self._of_groups.remove(claim.job)
+                self._had_some |= self._held_back
+                self._held_back.clear()
 
-        return walk
+        return work
+
+
+def _held_back(waiting: Sequence[Job], under_way: Sequence[Job]) -> Iterator[bool]:
+    """For each: a group's stop goes through its phases in step in all partitions, and then walks a few."""
+    earliest: dict[tuple[str, str], float] = {}
+    for job in (*waiting, *under_way):
+        if job.kind == "triage":
+            group = job.tenant, job.owner
+            earliest[group] = min(_phase(job), earliest.get(group, math.inf))
+    walking = Counter(job.tenant for job in under_way if job.kind == "walk")
+    for job in waiting:
+        phase = earliest.get((job.tenant, job.owner), math.inf)
+        if job.kind == "walk" and phase == math.inf:
+            walking[job.tenant] += 1
+            yield walking[job.tenant] > _WALKS
+        else:
+            yield job.kind == "walk" or (job.kind == "triage" and _phase(job) > phase)
+
+
+def _phase(triage: Job) -> int:
+    return int(triage.name.partition(".")[0])
 
 
 class JobQueue:

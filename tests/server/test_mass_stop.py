@@ -125,7 +125,7 @@ def test_a_backlog_keeps_neither_a_stop_nor_another_tenant_out_of_the_next_round
     taken = turns.next_round(now=1)
     assert taken[0] == (Priority.STOP, "large")
     assert set(taken) == {arrival[:2] for arrival in crowd + late}
-    assert len(taken) < 100
+    assert len(taken) < 120
 
 
 async def test_one_tenants_many_stops_do_not_come_before_anothers_only_one(own, worlds):

@@ -5,6 +5,7 @@ pure function of the record they index, so a write adds and removes the differen
 """
 
 import base64
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,7 @@ def past(prefix: str, rest: str) -> Span:
     return Span(f"({prefix}{rest}", starting(prefix).high)
 
 
+@functools.lru_cache(maxsize=1024)
 def at(family: str, scope: str, *, since: int = 0, before: int = EVER) -> Span:
     """Members filed under exactly this scope."""
     stem = _stem(family, scope)

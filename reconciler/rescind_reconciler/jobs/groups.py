@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from rescind_fence import scopes, timestamps, tracing
 from rescind_fence.actions import groups as actions
@@ -111,8 +112,8 @@ async def _apply_stops(
     """Apply each member's oldest pending stop. Returns those that were refused, or have another."""
 
     def query(keys: IntentKeys) -> Query[tuple[intents.State, sweeps.Leftovers | None]]:
-        state = intents.state(keys, scopes.ROOT, holds=False)
-        return together(state, sweeps.leftovers(keys) if sweep else constant(None))
+        leftovers: Query[Any] = sweeps.leftovers(keys) if sweep else constant(None)
+        return together(intents.state(keys, scopes.ROOT, holds=False), leftovers)
 
     found = await read_each(store, [(keys, query(keys)) for keys in members])
     stops, again, now = [], [], store.now()
