@@ -1,5 +1,6 @@
 """A prepared admission or report must be, byte for byte, what the rules would have decided for that call."""
 
+import tracemalloc
 from collections import Counter
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -155,3 +156,26 @@ def test_a_prepared_call_decides_and_writes_what_the_rules_do():
     check()
     assert len(seen) == 5
     assert min(seen.values()) > 50
+
+
+def test_a_series_keeps_no_arguments_and_no_result():
+    keys = IntentKeys(PartitionKeys(3), "tenant", "order")
+    ctx = RequestContext(Principal("token", "tenant", "worker", Role.WORKER, (Grant(None),)), "a" * 32, 7, "")
+    authority = Authority("order", "b" * 32, 1, 1, "", Level.PRIVILEGED, "c" * 32, "d" * 32)
+
+    def pay(size):
+        gate = Gate(keys, ctx, Admit(authority, "", "key", EffectSpec("pay"), {"note": "x" * size}))
+        if call := prepared_operations.find(gate, Conditions(), NOW):
+            call.prepared.admission.command(call.values, 7)
+            report = Report("order", "", "key", ctx.request, Committed("y" * size))
+            call.prepared.report.command(call.admitted().report_values(ctx, report, NOW), 7)
+        return call
+
+    assert [pay(1) for _ in range(prepared_operations.PREPARED_AT)][-1]
+    tracemalloc.start()
+    try:
+        assert pay(60_000)
+        left = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/rescind_fence/*")])
+    finally:
+        tracemalloc.stop()
+    assert sum(trace.size for trace in left.traces) < 30_000

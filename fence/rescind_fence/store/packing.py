@@ -26,9 +26,11 @@ class PreparedTxn:
     def command(self, values: Values, deadline: int) -> Command:
         self._template.fill(values)
         keys = self._keys + [step.key for step in self._template.keyed]
-        return Command.of(
+        packed = Command.of(
             deadline, (), self._guards, self._writes, self._logged, "verified", self._pointers, keys
         )
+        self._template.clear()
+        return packed
 
 
 def _guards(txn: Txn) -> list[Guard]:

@@ -31,6 +31,8 @@ class Template:
                     self._scores.append((step, field, value - value % BAND, name))
         # The steps whose very key has a blank.
         self.keyed = [step for step, field, _ in self._texts if field == "key"]
+        blanks = {f"%({name})s" for name in samples}
+        self._whole = [(step, field) for step, field, text in self._texts if text in blanks]
 
     def fill(self, values: Values) -> None:
         """Changes the steps in place."""
@@ -38,3 +40,8 @@ class Template:
             setattr(step, field, text % values)
         for step, field, rank, name in self._scores:
             setattr(step, field, rank + values[name])
+
+    def clear(self) -> None:
+        """Let go of each value that fills a whole field, as arguments and results do. They may be large."""
+        for step, field in self._whole:
+            setattr(step, field, "")
