@@ -304,8 +304,7 @@ def _encode_object(encoder: Encoder, record: Any, layout: records.Layout) -> Enc
     is_model, declared, config = layout.is_model, layout.by_name, layout.config
     given = record.model_fields_set if is_model else values
     made = (encoder.generated or {}).get(id(record), ())
-    view = dict(layout.tag)
-    shapes: dict[str, Shape] = {}
+    view, shapes = dict(layout.tag), cast("dict[str, Shape]", {})
     unset, defaults, generated = cast("list[list[str]]", ([], [], []))
     faults, outer = len(encoder.faults), encoder.in_model
     encoder.in_model |= is_model

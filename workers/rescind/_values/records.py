@@ -51,16 +51,18 @@ def compares_by_value(kind: Any) -> bool:
     return kind.__eq__ is not object.__eq__
 
 
-@functools.lru_cache(maxsize=1024)
-def layout(kind: Any) -> Layout | None:
+def _layout(kind: Any) -> Layout | None:
     if (fields := _fields_of(kind)) is None:
         return None
     by_name, config = {field.name: field for field in fields}, getattr(kind, "__struct_config__", None)
     return Layout(fields, by_name, is_model(kind), config, tag_of(kind), _is_bare(kind, by_name))
 
 
+layout: Callable[[Any], Layout | None] = functools.lru_cache(maxsize=1024)(_layout)
+
+
 def _is_bare(kind: Any, names: Iterable[str]) -> bool:
-    if not (dataclasses.is_dataclass(kind) and compares_by_value(kind) and kind.__dictoffset__):
+    if not (hasattr(kind, "__dataclass_fields__") and compares_by_value(kind) and kind.__dictoffset__):
         return False
     return not any(
         own.get("__slots__")

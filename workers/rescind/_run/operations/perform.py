@@ -207,10 +207,10 @@ class _Attempt:
         try:
             if not self._call.effect._stoppable:
                 await self._until_stopped(task)
-            with anyio.CancelScope(shield=True):
-                if not task.done():
+            if not task.done():
+                with anyio.CancelScope(shield=True):
                     await until_done(task)
-                finding, error = task.result()
+            finding, error = task.result()
         except asyncio.CancelledError:
             await self._leave()
             raise
