@@ -3,7 +3,6 @@
 import asyncio
 import datetime
 import decimal
-import functools
 import logging
 import math
 import os
@@ -103,8 +102,7 @@ class Caller:
         # A large call costs more to repeat, and may have to wait for memory at the control plane.
         patience, pause = resend_after or 1 + len(body) / (512 * limits.KIB), 0.02
         copies, problem, retry_after = 0, "the control plane did not answer", None
-        replacing, has_room = isinstance(request, _REPLACING), False
-        urgent = len(body) <= _URGENT_BYTES if replacing else _is_urgent(type(request))
+        urgent, replacing, has_room = _is_urgent(request, body), isinstance(request, _REPLACING), False
         while (left := min(give_up - now(), forgotten_at - time.monotonic())) > 0:
             if self._closed:
                 raise Invalid("this client has been closed; use it inside its `with` block")
@@ -205,10 +203,11 @@ class Caller:
             del self._waiting[call.id]
 
 
-@functools.cache
-def _is_urgent(kind: type[Request[Any]]) -> bool:
+def _is_urgent(request: Request[Any], body: Raw) -> bool:
     """Stops, and what keeps runs alive. They wait behind no other call, and are resent by the clock alone."""
-    return kind.priority is Priority.STOP or issubclass(kind, Heartbeat)
+    if isinstance(request, _REPLACING):
+        return len(body) <= _URGENT_BYTES
+    return request.priority is Priority.STOP or isinstance(request, Heartbeat)
 
 
 def encode(request: Request[Any]) -> Raw:
