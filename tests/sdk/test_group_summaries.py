@@ -110,13 +110,17 @@ class Story:
         elif act == "pay":
             key = f"pay {self.random.random()}"
             await perform(self.worker, id, self.board.effect("pay")(key), key, version=version)
+        elif act == "idle_run" and not intent.observe_only:
+            if not intent.holds:
+                _, stopped = await self.world.idle_run(self.worker, id, version=version)
+                stop = self.random.choice([owner.pause_group, owner.cancel_group])
+                await stop(self.random.choice([*intent.groups, rescind.WHOLE_TENANT]))
+                await stopped
+                await self.world.receipt_when(id, lambda receipt: not receipt.runs.running)
         else:
             async with self.worker.run(id, version=version) as run:
                 if act == "unfenced":
                     await rescind.tools.ToolGate(run).unfenced(["shell"])
-                elif act == "idle_run" and not intent.observe_only:
-                    await owner.pause_group(self.random.choice([*intent.groups, rescind.WHOLE_TENANT]))
-                    await asyncio.Event().wait()
 
 
 @pytest.mark.parametrize("reconciled", [False, True], ids=["unswept", "swept"])

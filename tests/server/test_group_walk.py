@@ -1,6 +1,7 @@
 """The walk that brings a group's stop to its members, beside the jobs that would do the same one by one."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 
@@ -14,6 +15,7 @@ from rescind_fence.transactions.jobs import Job
 from rescind_reconciler import Pacing
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.jobs.dispatch import sweep
+from tests.support.group_histories import archive
 
 CALL = TaskCall("t", {})
 PAY = rescind.effect(name="pay")(lambda op: None)
@@ -68,6 +70,7 @@ async def members(world, worker, group):
 async def account(own, world, store, id):
     keys, receipt = store.intent(world.tenant, id), await world.owner.receipt(id)
     details = "count", "open", "relation"
+    families = [entry.partition("\0")[0] for entry in own.db.zrange(keys.index, 0, -1)]
     return {
         "events": sorted(
             (e.epoch, e.kind, e.new_version, e.actor, e.reason, repr(list(map(e.details.get, details))))
@@ -75,7 +78,7 @@ async def account(own, world, store, id):
         ),
         "receipt": (receipt.outcome, receipt.reconciled, receipt.dropped_tasks, receipt.counts),
         "status": (await world.owner.get(id)).status,
-        "index": [entry.partition("\0")[0] for entry in own.db.zrange(keys.index, 0, -1)],
+        "index": [family for family in families if family != "summary"],
         "tasks": sorted(
             (stored.record.scope, stored.record.state, stored.record.dropped)
             for _, stored in await store.read(
@@ -104,6 +107,31 @@ async def test_the_walk_leaves_what_a_members_own_jobs_would(own, world, store, 
     await do(own, store, *sweeping)
     for shape, id in walked.items():
         assert await account(own, world, store, id) == await account(own, world, store, visited[shape]), shape
+
+
+async def test_the_walk_summarises_idle_members_and_archiving_leaves_nothing(own, world, store):
+    owner, worker = world.owner, await world.connect()
+    queued, ended, paid, _ = ids = [await world.intent(groups=["g"]) for _ in range(4)]
+    await owner.submit_many([CALL] * 2, queued, version=1)
+    await owner.complete(ended)
+    async with worker.run(paid, version=1) as run:
+        await run.perform(PAY(), key="k")
+
+    def listed(start):
+        return [e for e in own.db.zrange(store.home.intents(world.tenant), 0, -1) if e.startswith(start)]
+
+    for group, said in [
+        ("g", {"stopped 0 2": 1, "0 0": 1, "ended 0 0": 1}),
+        ("g", {"earlier 0 0": 2, "ended 0 0": 1}),
+        (rescind.WHOLE_TENANT, {"earlier 0 0": 2, "ended 0 0": 1}),
+    ]:
+        await owner.cancel_group(group)
+        await do(own, store, "walk", "revocation")
+        assert Counter(entry.split("\0")[4] for entry in listed("summary\0g\0")) == said
+    await do(own, store, "revocation")
+    for id in ids:
+        await archive(world, store, id)
+    assert listed(("summary", "cancelling")) == []
 
 
 async def test_a_task_that_is_queued_between_the_walks_read_and_its_write_is_not_missed(world, store):

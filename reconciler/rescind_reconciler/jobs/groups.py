@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from rescind_fence import scopes, timestamps, tracing
+from rescind_fence.actions import group_summaries
 from rescind_fence.actions import groups as actions
 from rescind_fence.actions.batch_reads import read_each
 from rescind_fence.actions.damage import Damaged
 from rescind_fence.model.operations import State
+from rescind_fence.records import group_summaries as summaries
 from rescind_fence.records import groups as records
 from rescind_fence.records import intents, operations, task_slots
 from rescind_fence.rules import groups as rules
@@ -100,14 +102,15 @@ async def _catch_up(store: Store, pacing: Pacing, members: Sequence[IntentKeys],
     """Apply all pending stops. With `sweep`, a member that has nothing open is then done with."""
     while members:
         again: list[IntentKeys] = []
+        era = await store.read(members[0].partition, summaries.era(members[0].partition, members[0].tenant))
         for start in range(0, len(members), _SET):
-            again += await _apply_stops(store, pacing, members[start : start + _SET], sweep)
+            again += await _apply_stops(store, pacing, members[start : start + _SET], sweep, era)
         # These come last, and so hold up no other. Their sweeps are left to jobs, which assume nothing.
         members, sweep = again, False
 
 
 async def _apply_stops(
-    store: Store, pacing: Pacing, members: Sequence[IntentKeys], sweep: bool
+    store: Store, pacing: Pacing, members: Sequence[IntentKeys], sweep: bool, era: int
 ) -> list[IntentKeys]:
     """Apply each member's oldest pending stop. Returns those that were refused, or have another."""
 
@@ -124,11 +127,13 @@ async def _apply_stops(
         elif isinstance(member, Damaged):
             # The group's fence holds it all the same, and the stop is applied when it can next be read.
             log.error("a group's stop goes on past the intent %r: %s", member.name, member.why)
+            await group_summaries.remove(store, keys)
         elif stop := rules.apply_stop(keys, member[0], now):
             stops.append(stop)
             if member[1]:
                 _sweep(pacing, *stop, member[1])
 
+    await group_summaries.add_to_stops(store, era, stops)
     won = await asyncio.gather(*(store.commit(edit.keys.partition, txn) for edit, txn in stops))
     for (edit, _), applied in zip(stops, won, strict=True):
         if not applied or sum(len(membership.pending) for membership in edit.state.groups) > 1:
