@@ -177,3 +177,15 @@ def test_bulk_gives_way_to_another_tenant_and_never_starves():
 
     assert sum(rounds_with_bulk(1, [])) == 100
     assert 3 <= sum(rounds_with_bulk(2, [(Priority.WORK, "small")])) <= 4
+
+
+def test_bulk_rests_after_a_long_round_that_it_shared_with_another_tenant():
+    turns = FairQueue()
+    for priority, tenant in [(Priority.BACKGROUND, "large")] * 2 + [(Priority.WORK, "small")]:
+        context = contextvars.copy_context()
+        context.run(queue_as, priority, tenant)
+        context.run(turns.add, tenant, 1000)
+    assert turns.next_round(now=1) == ["small", "large"]
+    # The small tenant has only just had its answer, and its next command is still to come.
+    assert turns.next_round(now=1.01) == []
+    assert turns.next_round(now=1.015) == ["large"]

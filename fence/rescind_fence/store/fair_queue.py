@@ -77,6 +77,8 @@ class FairQueue(Generic[T]):
         # When each tenant last had a command that somebody was waiting for; and when bulk has rested.
         self._active: dict[str, float] = {}
         self._rested = 0.0
+        # Those of them that were in the latest round, whose gap begins only when that has ended.
+        self._served: list[str] = []
         # New work of large requests, which is kept apart so that it can give way.
         self._large: dict[str, deque[tuple[T, int]]] = {}
         self._stops = defaultdict[str, set[_Stop]](set)
@@ -99,6 +101,8 @@ class FairQueue(Generic[T]):
 
     def next_round(self, now: float) -> list[T]:
         """May be empty while load is giving way."""
+        self._active.update(dict.fromkeys(self._served, now))
+        self._served = []
         self._active = {tenant: at for tenant, at in self._active.items() if now - at < _GAP}
         taken, bulk = [], self._waiting[Priority.BACKGROUND]
         favoured = self._favoured(now)
@@ -109,8 +113,9 @@ class FairQueue(Generic[T]):
             (self._waiting[Priority.WORK], Priority.WORK, {""}),
             (self._large, Priority.WORK, self._large.keys() - favoured),
         ):
-            self._active.update((tenant, now) for tenant in tenants if tenant)
+            self._served += filter(None, tenants)
             taken += _share(tenants, _ALLOWANCE[priority], held if favoured else ())
+        self._active.update(dict.fromkeys(self._served, now))
         if bulk and (now >= self._rested or self._active.keys() <= bulk.keys()):
             share = _share(bulk, _ALLOWANCE[Priority.BACKGROUND], bulk.keys() - favoured if favoured else ())
             self._rested = now + min(_REST * sum(steps for _, steps in share), _LONGEST_REST)
