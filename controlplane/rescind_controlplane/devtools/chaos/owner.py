@@ -169,8 +169,10 @@ class Owner:
             answer = await self._send(kind, intent, scope, version, group, tag)
             # A Stop that finds no turn has no receipt.
             word = "refused" if answer is None else "made"
-        except _REFUSALS:
-            word = "refused"
+        except _REFUSALS as error:
+            # A late copy of the request may find the conversation, once a worker's message has created it.
+            early = intent.startswith("chat") and isinstance(error, rescind.NotFound)
+            word = "unknown" if early else "refused"
         except _NO_ANSWER:
             word = "unknown"
         if isinstance(answer, rescind.Receipt):
