@@ -223,8 +223,10 @@ async def test_a_groups_stop_is_told_when_it_needs_a_person_and_when_it_settles(
     assert receiver.types() == ["receipt.waiting"] * 2 + ["receipt.settled"] * 2
 
 
-async def test_a_stop_of_a_group_with_a_damaged_member_is_told(world, admin, store):
+async def test_a_stop_of_a_group_with_a_damaged_member_is_told(world, admin, store, board):
     receiver, member = await subscribe(world, admin=admin), await world.intent(groups=["g"])
+    # An idle member is counted without being read, unless the reconciler has already met its damage.
+    await perform(await world.connect(), member, board.effect("pay")(1), "pay")
     world.deployment.db.hset(store.intent(world.tenant, member).state, "head", "junk")
     await world.owner.cancel_group("g")
     assert "damaged" in (await receiver.message("receipt.waiting", group="g", waiting=True))["text"]
