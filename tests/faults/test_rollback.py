@@ -4,6 +4,7 @@ import asyncio
 import base64
 import os
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -126,6 +127,7 @@ async def test_after_a_loss_leases_are_gone_numbers_are_fresh_and_open_work_is_i
     world, own, cli, tmp_path
 ):
     worker, live, ended = await world.connect(), await world.intent(), await world.intent()
+    await asyncio.gather(*(world.intent(groups=["unused"]) for _ in range(4)))
     backup = own.back_up()
     run, stopped = await world.idle_run(worker, live)
     await world.owner.cancel(ended, wait=20)
@@ -147,6 +149,8 @@ async def test_after_a_loss_leases_are_gone_numbers_are_fresh_and_open_work_is_i
     assert (await world.owner.receipt(ended)).certain
     await world.owner.cancel_group(rescind.WHOLE_TENANT)
     assert not (await world.owner.group_receipt(rescind.WHOLE_TENANT)).certain
+    unused = await world.owner.group_receipt("unused")
+    assert unused.outcomes == Counter(line.outcome for line in await world.owner.group_outcomes("unused"))
 
     history, replay = await world.owner.history(live), await world.owner.replay(live)
     assert [event.sequence for event in history] == sorted({event.sequence for event in history})

@@ -42,7 +42,7 @@ from rescind_fence.model.tokens import (
     digest,
 )
 from rescind_fence.model.unfenced import DeclareUnfenced
-from rescind_fence.records import operations
+from rescind_fence.records import group_summaries, operations
 from rescind_fence.records import policy as policies
 from rescind_fence.records import recovery as records
 from rescind_fence.requests import Role
@@ -379,8 +379,11 @@ async def test_a_declared_operation_still_belongs_to_its_task(own, one):
     lose(own, 1)
     await one.restore(one.store.partitions[1])
     run = Authority(AWAY, ID, 1, 1, "", Level.PRIVILEGED, ID, ID, mandate=Mandate(task="job"))
-    assert await one(Redeclare(Admit(run, "", "pay", EffectSpec("pay"), {}), ID, 1))
     keys = one.store.intent("t", AWAY)
+    era = await one.store.read(keys.partition, query := group_summaries.era(keys.partition, "t"))
+    assert await one(Redeclare(Admit(run, "", "pay", EffectSpec("pay"), {}), ID, 1))
+    # Or a group's receipt could go on counting the intent as idle.
+    assert await one.store.read(keys.partition, query) > era
     stored = await one.store.read(keys.partition, operations.operation(keys, "pay"))
     assert [attempt.task for attempt in stored.record.attempts] == ["job"]
 

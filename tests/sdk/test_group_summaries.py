@@ -15,6 +15,10 @@ from rescind_fence.model.receipts import ReadGroupReceipt
 from rescind_fence.records import group_summaries
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import Txn, constant
+from rescind_fence.transactions.jobs import Job
+from rescind_reconciler import Pacing
+from rescind_reconciler.claims import Claim
+from rescind_reconciler.jobs.groups import walk
 from rescind_reconciler.jobs.retention import Retention, retire
 from tests.support.group_histories import GROUPS, SEED
 from tests.support.harness import perform
@@ -24,12 +28,6 @@ _ACTS = {
     **dict.fromkeys(["pay", "submit", "open", "idle_run", "cancel", "archive"], 2),
     **dict.fromkeys(["complete", "pause", "supersede", "unfenced", "observe", "turn", "erase"], 1),
 }
-
-
-@pytest.fixture
-async def store(world):
-    async with open_store(world.deployment.redis.url, watched=True) as opened:
-        yield opened
 
 
 async def sum_of_members(owner, group, stop):
@@ -192,6 +190,35 @@ async def test_only_members_with_something_to_say_are_read(unswept, board):
         await owner.reopen(id, expected_version=2)
     receipt, read = await members_read(world, "g")
     assert (receipt.reopened_since, read) == (2, {paid, queued, idle[0]})
+
+
+async def walked_through(world, group):
+    async with open_store(world.deployment.redis.url, watched=True) as store:
+        for partition in store.partitions:
+            await walk(
+                store, Pacing(), Claim(partition, partition.jobs, Job("walk", world.tenant, group, ""), 0)
+            )
+
+
+async def test_an_unused_member_that_an_earlier_cancel_ended_is_not_counted_as_stopped(unswept):
+    world, owner = unswept, unswept.owner
+    # An earlier stop of the same group.
+    twice = await world.intent(groups=["twice"])
+    await owner.cancel_group("twice")
+    await owner.get(twice)
+    await owner.cancel_group("twice")
+    assert (await owner.group_receipt("twice")).ended_earlier == 1
+    await walked_through(world, "twice")
+
+    # Another group's cancel, first once its walk is over, and then before it has reached the member.
+    for group, walked in (("a", True), ("b", False)):
+        await world.intent(groups=["other", group])
+        await owner.cancel_group("other")
+        if walked:
+            await walked_through(world, "other")
+        await owner.cancel_group(group)
+        assert (await owner.group_receipt(group)).already_ended == 1
+        await walked_through(world, group)
 
 
 async def test_a_write_by_an_older_release_ends_every_summary(unswept):
