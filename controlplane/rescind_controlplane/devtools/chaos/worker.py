@@ -168,7 +168,7 @@ class Worker:
             if (number := await self._try(run, intent, opened, after, plan)) is None or not self.working:
                 return
             # What it has acknowledged holds for the rest of the run.
-            plan, after = workload.sequel(self._rng, plan, number), []
+            plan, after = workload.sequel(self._rng, number), []
 
     async def _try(
         self, run: rescind.Run, intent: str, opened: float, after: list[str], plan: Try

@@ -114,15 +114,15 @@ def job(rng: random.Random) -> Job:
     return Job(lane, scope, bursts)
 
 
-def sequel(rng: random.Random, last: Try, key: int) -> Try:
-    """Under load, the try that follows one which committed `key`.
+def sequel(rng: random.Random, key: int) -> Try:
+    """Under load, the try that follows one which committed `key`. It is in the run's own scope.
 
     One in ten is drawn like any other, so about as many go wrong in a second as at a load of 1.
     """
     if rng.random() < 0.9:
-        return last._replace(fresh=True, mode="lands", delay=0)
+        return Try(key, True, "", "lands", 0)
     # The keys beside it are those that the other workers are reaching.
-    return _try(rng, "", _MODES)._replace(key=max(key + rng.randint(-5, 5), 0), within=last.within)
+    return _try(rng, "", _MODES)._replace(key=max(key + rng.randint(-5, 5), 0), within="")
 
 
 def turn(rng: random.Random) -> Job:
