@@ -53,7 +53,7 @@ async def judge(fleet: Fleet, quiet_seconds: float, samples: int) -> float:
     small = statistics.median([await _fence_of_one(fleet, n) for n in range(5 * samples + 1)])
     lone.kill()
     neighbour.kill()
-    bare = statistics.median([await _bare_anyio(fleet.running) for _ in range(samples)])
+    bare = statistics.median([await _bare_anyio(fleet.running) for _ in range(2 * samples - 1)])
 
     await _queue(fleet)
     await fleet.put_in_flight()
