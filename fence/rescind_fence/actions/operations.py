@@ -52,8 +52,8 @@ from rescind_fence.transactions.txn import Plan, Txn, build, each, together
 
 @serves(model.Admit)
 async def admit(store: Store, ctx: RequestContext, request: model.Admit) -> model.Admission:
-    for name in request.effect.names:
-        ctx.principal.require_grant(name, request.effect.target)
+    for effect in request.effect.names:
+        ctx.principal.require_grant(effect, request.effect.target)
     keys = store.intent(ctx.tenant, request.authority.intent)
     gate, guess = _gate(keys, ctx, request), None
     # What is left under this name lets a report that comes to this replica do without a read too.
