@@ -81,7 +81,7 @@ class Dispatcher:
         """None, unless this replica has the lease. That only saves work: two dispatchers would be safe."""
         store = self._store
         listed = queries.members(records.TENANTS, [records.ALL], limits.LARGEST_NUMBER)
-        if not (self._in_use.is_set() or await store.read(store.home, listed)):
+        if not self._in_use.is_set() and await store.read(store.home, listed) == []:
             return []
         self._in_use.set()
         holder, tenants = await store.read(store.home, together(queries.text(records.DISPATCHER), listed))
