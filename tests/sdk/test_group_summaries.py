@@ -10,11 +10,12 @@ import pytest
 import rescind
 import rescind.tools
 from rescind._client.groups import _group
-from rescind_fence.actions import current_state
+from rescind_fence.actions import current_state, groups
+from rescind_fence.model.groups import Action, ChangeGroup
 from rescind_fence.model.receipts import ReadGroupReceipt
 from rescind_fence.records import group_summaries
 from rescind_fence.store.store import open_store
-from rescind_fence.transactions import Txn, constant
+from rescind_fence.transactions import Txn, constant, system
 from rescind_fence.transactions.jobs import Job
 from rescind_reconciler import Pacing
 from rescind_reconciler.claims import Claim
@@ -255,3 +256,17 @@ async def test_pages_neither_miss_a_member_nor_count_one_twice(unswept):
     counted = []
     assert (await owner.group_receipt("g", progress=counted.append)).ended_earlier >= 230
     assert counted == [200]
+
+
+async def test_a_page_that_is_read_before_a_stop_has_been_copied_hides_no_member(unswept, board):
+    world, owner = unswept, unswept.owner
+    await owner.cancel_group("g")
+    paid = await world.intent(groups=["g"])
+    await perform(await world.connect(), paid, board.effect("pay")(1), "pay")
+    async with open_store(world.deployment.redis.url, watched=True) as store:
+        # Someone is still paging through the first stop's receipt as a second stop is made.
+        fence = await groups.decide(store, system(world.tenant), ChangeGroup(_group("g"), Action.CANCEL))
+        await owner._call(ReadGroupReceipt(_group("g"), "0."))
+        await groups.spread(store, world.tenant, fence)
+    receipt = await owner.group_receipt("g")
+    assert (receipt.counts["committed"], receipt.created_since) == (1, 0)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rescind_fence.actions.batch_reads import read_each
 from rescind_fence.actions.damage import Damaged, unless_damaged
 from rescind_fence.errors import Invalid, Unavailable
+from rescind_fence.model.groups import TENANT
 from rescind_fence.records import group_summaries as records
 from rescind_fence.records import groups, receipts
 from rescind_fence.rules import group_summaries as rules
@@ -115,11 +116,15 @@ async def _survey(
 ) -> _Survey:
     group, listing, era_now = reading.group, partition.intents(tenant), records.era(partition, tenant)
     size = queries.count(listing, index.past(groups.member_prefix(group), after))
-    query = together(era_now, size, groups.cancels_under_way(partition, tenant, _CANCELS))
-    era, total, cancels = await store.read(partition, query)
-    # With no journal, nothing shows that an older release has written here.
-    if not (total and store.router.known.watched):
-        return _Survey(None, {}, None if total else Counter())
+    copied = groups.copied(partition, tenant, reading.stop.group or TENANT)
+    query = together(era_now, size, copied, groups.cancels_under_way(partition, tenant, _CANCELS))
+    era, total, generation, cancels = await store.read(partition, query)
+    if not total:
+        return _Survey(None, {}, Counter())
+    # With no journal, nothing shows that an older release has written here. And until the stop has been
+    # copied here, a member answers for the one before, which a summary would then pass off as this.
+    if not store.router.known.watched or generation < reading.stop.generation:
+        return _Survey(None, {}, None)
 
     prefixes = (records.prefix(group, era, stop) for stop in (stop_name(reading.stop), records.UNUSED))
     made, unused = await asyncio.gather(*(_different(store, partition, tenant, each) for each in prefixes))
