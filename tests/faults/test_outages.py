@@ -176,6 +176,22 @@ async def test_a_flush_waits_for_a_word_from_the_server_that_follows_what_was_pu
         assert sent.endswith(b"news\r\nPING\r\n")
 
 
+async def test_a_write_to_a_socket_that_has_just_failed_leaves_nothing_in_the_loop(own):
+    bus = NatsConnection(own.nats.url("people"))
+    running = asyncio.create_task(bus.run())
+    try:
+        await bus.wait_connected(PATIENCE)
+        [descriptor] = bus.descriptors()
+        # As the loop does on a reset, a step or two before nats-py hears of it.
+        bus._client._transport._io_writer.transport.abort()
+        assert bus.connected
+        bus.write("rescind.nobody", b"news", "")
+        assert not asyncio.get_running_loop().remove_writer(descriptor)
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
 async def test_closing_during_an_outage_leaves_nothing_trying_to_reconnect(own):
     before = asyncio.all_tasks()
     buses = [NatsConnection(own.nats.url("people")) for _ in range(100)]

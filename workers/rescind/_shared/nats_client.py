@@ -48,7 +48,9 @@ class NatsClient(Client):
         # Behind whatever it has yet to flush, such as the subscription for the reply.
         commands, self._pending = [*self._pending, pub_cmd(subject, reply, data)], []
         self._pending_data_size = 0
-        self._transport.writelines(commands)
+        # On Python 3.12, `writelines` to a socket that has just failed leaves its descriptor in the loop's
+        # selector, which breaks whichever socket gets that number next.
+        self._transport.write(b"".join(commands))
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         if headers or (handler := self.inline.get(bytes(subject))) is None:
