@@ -1,7 +1,7 @@
 """The arguments of one call: as they are stored, and what makes another call the same one."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,7 +24,8 @@ class Arguments:
     ) -> None:
         """A tool's may be of any type and up to 16 MiB. Others raise `Invalid` unless JSON holds them."""
         self.values, self._of_tool, self._declared = values, of_tool, defaults
-        self._validated, self._generated = None, cast("tuple[str, ...]", ())
+        self._validated: Validated | None = None
+        self._generated: tuple[str, ...] = ()
         if isinstance(values, Validated):
             self.values, self._validated = dict(values), values
             self._declared, self._generated = values.defaults, tuple(values.generated)

@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
 from itertools import chain
 from pathlib import PurePath
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -304,8 +304,11 @@ def _encode_object(encoder: Encoder, record: Any, layout: records.Layout) -> Enc
     is_model, declared, config = layout.is_model, layout.by_name, layout.config
     given = record.model_fields_set if is_model else values
     made = (encoder.generated or {}).get(id(record), ())
-    view, shapes = dict(layout.tag), cast("dict[str, Shape]", {})
-    unset, defaults, generated = cast("list[list[str]]", ([], [], []))
+    view = dict(layout.tag)
+    shapes: dict[str, Shape] = {}
+    unset: list[str] = []
+    defaults: list[str] = []
+    generated: list[str] = []
     faults, outer = len(encoder.faults), encoder.in_model
     encoder.in_model |= is_model
     encoder.needs_round_trip |= bool(records.other_state(record)) or not declared.keys() <= values.keys()
