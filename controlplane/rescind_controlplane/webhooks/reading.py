@@ -55,7 +55,7 @@ class _Count:
 
 
 class GroupCounts:
-    """A group's receipt reads every member. So webhooks share a count, and retries reuse a dear one."""
+    """A group's receipt may read many members. So webhooks share a count, and retries reuse a dear one."""
 
     def __init__(self, now: Callable[[], int]) -> None:
         self._now = now

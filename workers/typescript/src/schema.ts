@@ -946,7 +946,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** The account of the latest cancel or pause to cover it. It reads every member. */
+        /** The account of the latest cancel or pause to cover it. It reads each member that has acted. */
         get: operations["group_receipt"];
         put?: never;
         post?: never;
@@ -963,7 +963,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** The account of the latest cancel or pause to cover it. It reads every member. */
+        /** The account of the latest cancel or pause to cover it. It reads each member that has acted. */
         get: operations["tenant_receipt"];
         put?: never;
         post?: never;

@@ -23,7 +23,7 @@ import {
 } from "../parts.js";
 
 const ROWS = 50;
-// A receipt reads every member. The next waits this many times as long as the last took.
+// A receipt may read many members. The next waits this many times as long as the last took.
 const WAIT_FACTOR = 4;
 const RECEIPT_TIMEOUT = 900_000;
 // The browser reads a saved file some time after the click.

@@ -205,7 +205,7 @@ export function group(page, { name }) {
       fences.map(pausedNotice),
       populated() && fences.map(stopped),
       stop() && own() && status.intents > 0 && progress(),
-      reading && loading("Reading every member's receipt…"),
+      reading && loading("Counting the members' outcomes…"),
       stop() && receipt.view(aboutReceipt()),
       card("Changes", null, status.history.length ? changes(status.history) : empty(never)),
     ];

@@ -67,7 +67,7 @@ async def preview_group(ctx: HttpContext, group: str | None = None, *, cursor: C
 
 @_both("GET", "/receipt", ReadGroupReceipt)
 async def group_receipt(ctx: HttpContext, group: str | None = None) -> GroupReceipt:
-    """The account of the latest cancel or pause to cover it. It reads every member."""
+    """The account of the latest cancel or pause to cover it. It reads each member that has acted."""
     return await ctx.composite.group_receipt(WHOLE_TENANT if group is None else group)
 
 
