@@ -6,10 +6,9 @@ A job is claimed by moving its due time forward. If this replica dies, the job s
 import asyncio
 import contextlib
 import logging
-import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -21,6 +20,7 @@ from rescind_fence.transactions import PartitionKeys, Txn, one
 from rescind_fence.transactions.jobs import BAND, Job
 from rescind_fence.transactions.steps import Add, BringForward, Due, Lower, Scored, Write
 from rescind_fence.waits import until_set
+from rescind_reconciler import group_order
 
 log = logging.getLogger("rescind.reconciler")
 
@@ -32,9 +32,6 @@ Work = Callable[[], Awaitable[None]]
 REMOVED = -1
 
 _A_FEW = 8
-# A tenant's walks under way. With two, one is decided while Redis writes the other. More would only queue
-# ahead of the tenant's checks and reports.
-_WALKS = 2
 # The event loop's timers count in milliseconds, and may fire that much before their time.
 _EARLY = 0.002
 # In seconds. Choosing costs as much for one job as for thirty, so a busy queue rests between choices.
@@ -136,7 +133,7 @@ class StoreJobs:
         self._had_some, under_way = set(), list(self._of_groups)
         found = await asyncio.gather(*map(of, likely))
         waiting = sorted({claim for claims in found for claim in claims}, key=lambda c: c.turn(self._ageing))
-        held = _held_back([claim.job for claim in waiting], under_way)
+        held = group_order.held_back([(claim.job, claim.score // BAND) for claim in waiting], under_way)
         # Tenants alternate, so that one's backlog does not come before another's first job.
         seen, turns = Counter[str](), []
         for claim, waits in zip(waiting, held, strict=True):
@@ -160,27 +157,6 @@ class StoreJobs:
                 self._held_back.clear()
 
         return work
-
-
-def _held_back(waiting: Sequence[Job], under_way: Sequence[Job]) -> Iterator[bool]:
-    """For each: a group's stop goes through its phases in step in all partitions, and then walks a few."""
-    earliest: dict[tuple[str, str], float] = {}
-    for job in (*waiting, *under_way):
-        if job.kind == "triage":
-            group = job.tenant, job.owner
-            earliest[group] = min(_phase(job), earliest.get(group, math.inf))
-    walking = Counter(job.tenant for job in under_way if job.kind == "walk")
-    for job in waiting:
-        phase = earliest.get((job.tenant, job.owner), math.inf)
-        if job.kind == "walk" and phase == math.inf:
-            walking[job.tenant] += 1
-            yield walking[job.tenant] > _WALKS
-        else:
-            yield job.kind == "walk" or (job.kind == "triage" and _phase(job) > phase)
-
-
-def _phase(triage: Job) -> int:
-    return int(triage.name.partition(".")[0])
 
 
 class JobQueue:

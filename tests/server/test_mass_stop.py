@@ -9,6 +9,8 @@ import rescind
 from rescind import TaskCall
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import FairQueue, queue_as
+from rescind_fence.transactions.jobs import Job, Rank
+from rescind_reconciler.group_order import held_back
 from tests.support.harness import forever, news, until
 
 
@@ -56,6 +58,16 @@ async def test_irreversible_operations_are_examined_first_within_the_targets_lim
         release.set()
     # The first check may begin before a second operation has been swept.
     assert sealed[:11].count("irreversible") == 10
+
+
+@pytest.mark.parametrize(("phase", "waits"), [(0, True), (1, True), (2, False)])
+def test_a_member_that_heard_early_is_not_swept_before_irreversible_operations_are_found(phase, waits):
+    sweeps = [
+        (Job("revocation", "acme", "heard-early", "2"), Rank.MEMBER),
+        (Job("revocation", "acme", "stopped-alone", "2"), Rank.PROMPT),
+        (Job("revocation", "other", "member", "2"), Rank.MEMBER),
+    ]
+    assert list(held_back(sweeps, [Job("triage", "acme", "g", f"{phase}.")])) == [waits, False, False]
 
 
 async def test_new_tasks_do_not_wait_behind_dead_ones(own, worlds, worker):
