@@ -268,14 +268,15 @@ class _Attempt:
         if self._state.briefing:
             self._state.briefing.unanswered = True
 
-    async def _while_wanted(self, work: asyncio.Task[_Outcome]) -> None:
+    async def _while_wanted(self, work: asyncio.Task[_Outcome], since: float) -> None:
         """Puts the deadline off for as long as someone waits for the call."""
         request, timeout = self._request, self._request.effect.timeout
         while True:
-            await until_done(work, timeout / 4)
+            await until_done(work, since + timeout / 4 - time.monotonic())
             if work.done() or self._caller_left or self._stopped or self._state.closed:
                 return
-            self._deadline = time.monotonic() + timeout
+            since = time.monotonic()
+            self._deadline = since + timeout
             self._state.window.busy_for(timeout)
             self._session.background.spawn(
                 self._extend(Extend(request.authority.intent, request.key, self._ticket))
@@ -289,7 +290,7 @@ class _Attempt:
     async def _await_and_record(self, work: asyncio.Task[_Outcome], began: tuple[float, float]) -> _Outcome:
         timeout, clock = self._request.effect.timeout, self._session.caller.loop_clock
         if self._call.effect._open_ended:
-            await self._while_wanted(work)
+            await self._while_wanted(work, began[0])
             began = time.monotonic(), clock.now()
         if not work.done():
             # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
