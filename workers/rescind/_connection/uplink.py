@@ -22,6 +22,8 @@ _LEAST, _MOST = 256 * limits.KIB, 4096 * limits.KIB
 _CLEAR_SECONDS = 0.25
 _SMALL = 8 * limits.KIB
 _RETRY_SECONDS = 0.02
+# So many calls leave at once, so that the control plane starts on them while the rest of a burst is made.
+_BURST = 16
 
 
 class Uplink:
@@ -43,6 +45,8 @@ class Uplink:
             asyncio.get_running_loop().call_soon(self._publish)
         self._outgoing.append((Raw(call), len(call)))
         self._put += len(call)
+        if len(self._outgoing) == _BURST:
+            self._publish()
 
     def has_room(self, size: int, *, stop: bool) -> bool:
         return self._put - self._carried < self._window and not self._queue(size, stop)
