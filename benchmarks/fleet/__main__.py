@@ -22,7 +22,7 @@ async def main(given: argparse.Namespace) -> None:
     took = {}
     for part in (part for part in PARTS if part in given.only):
         measured = given.against if part == "against" else release.THIS
-        fleet = Fleet(measured, given.tasks, grouped=part != "intent")
+        fleet = Fleet(measured, given.tasks, grouped=part != "intent", low_priority=given.low_priority)
         print(
             f"{measured.name}: {fleet.tasks:,} tasks in one {'group' if fleet.grouped else 'intent'}, "
             f"{fleet.running:,} running, {fleet.operations:,} operations in flight",
@@ -55,6 +55,7 @@ if __name__ == "__main__":
     option("--tasks", type=_tasks, default=100_000, help="a multiple of 200 (default: 100,000)")
     option("--samples", type=positive(int), default=3, help="of one intent's fence (default: 3)")
     option("--quiet", type=positive(float), default=30, help="seconds for the quiet p99 (default: 30)")
+    option("--low-priority", action="store_true", help="the stopped workers get CPU after everything else")
     release.add_option(parser, release.FIRST)
     # As `rescind worker` has it, so that the baseline is not handicapped.
     gc.freeze()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, Self
 
+import anyio
 import psutil
 import redis
 
@@ -50,6 +52,13 @@ class Process(Child):
     async def line(self) -> str:
         return await asyncio.to_thread(self.process.stdout.readline)
 
+    async def lower_priority(self) -> None:
+        os.setpriority(os.PRIO_PROCESS, self.process.pid, 19)
+        # Linux may share the cores between sessions first. It takes one such change in a tenth of a second.
+        if await (session := anyio.Path(f"/proc/{self.process.pid}/autogroup")).exists():
+            await session.write_text("19")
+            await asyncio.sleep(0.1)
+
     async def seen(self, what: str) -> list[Any]:
         require(self.alive, "a process of the benchmark has ended")
         self.process.send_signal(signal.SIGUSR1)
@@ -59,9 +68,9 @@ class Process(Child):
 class Fleet(AsyncExitStack):
     """All that runs in another process is of the release given."""
 
-    def __init__(self, release: Release, tasks: int, *, grouped: bool) -> None:
+    def __init__(self, release: Release, tasks: int, *, grouped: bool, low_priority: bool = False) -> None:
         super().__init__()
-        self.release, self.grouped = release, grouped
+        self.release, self.grouped, self._low_priority = release, grouped, low_priority
         self.tasks, self.running, self.operations = tasks, tasks // 10, tasks // 20
         # The intent of each task.
         self.intents = [f"order-{n:06}" for n in range(tasks)] if grouped else [GROUP] * tasks
@@ -131,7 +140,10 @@ class Fleet(AsyncExitStack):
             return len(await self.workers_saw("started")) == self.running
 
         began = time.monotonic()
-        return self.running / (await until(full, 0.5) - began)
+        rate = self.running / (await until(full, 0.5) - began)
+        for worker in self.workers if self._low_priority else ():
+            await worker.lower_priority()
+        return rate
 
     async def workers_saw(self, what: str) -> list[Any]:
         return [item for worker in self.workers for item in await worker.seen(what)]

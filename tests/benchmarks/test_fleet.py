@@ -14,6 +14,7 @@ def test_it_judges_each_target():
         "--tasks=200",
         "--quiet=1",
         "--samples=2",
+        "--low-priority",
         "--against=.",
     ]
     ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
