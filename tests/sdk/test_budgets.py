@@ -154,7 +154,7 @@ async def test_under_overload_new_work_is_told_when_to_retry_and_a_cancel_is_ser
     intent, hasty = await world.intent(), await world.connect("owner")
     hasty._session.caller.timeout = 0.15
 
-    # Sent in one message, so that all are there before the first is answered.
+    # Sent together, so that many are there before the first is answered.
     creating = [world.spawn(hasty.create("More", id=f"n{n}")) for n in range(50)]
     receipt = await world.owner.cancel(intent)
     errors = await asyncio.gather(*creating, return_exceptions=True)
