@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from rescind_fence.transactions.jobs import Job, Rank
 
-# A tenant's walks under way. With two, one is decided while Redis writes the other. More would only queue
-# ahead of the tenant's checks and reports.
-_WALKS = 2
+# A tenant's walks under way. Some are decided while Redis writes the others. More would only queue ahead of
+# the tenant's checks and reports.
+_WALKS = 4
 # The phase of triage that finds irreversible operations. See `jobs.groups`.
 _IRREVERSIBLE = 1
 

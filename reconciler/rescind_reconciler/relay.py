@@ -13,7 +13,7 @@ from rescind_reconciler.claims import until_tick
 # Returns once the broker has them all, and raises `Unavailable` otherwise.
 Publish = Callable[[Sequence[Announcement]], Awaitable[None]]
 
-_FEW, _BATCH = 16, 256
+_FEW, _BATCH = 16, 128
 # Writers publish for themselves, so with nothing to relay it looks once in so many polls.
 _IDLE = 5
 

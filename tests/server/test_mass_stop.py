@@ -174,30 +174,33 @@ async def test_a_fenced_run_is_refused_without_reading_what_the_stop_left_open(o
     assert min(reads[1::2]) < min(reads[::2]) + 70
 
 
-def test_bulk_gives_way_to_another_tenant_and_never_starves():
-    turns = FairQueue()
+def bulk_in_rounds(turns, beside, milliseconds):
+    """The steps of a backlog that each round takes, when there is one round in a millisecond."""
 
-    def add(priority, tenant):
+    def add(priority, tenant, steps):
         queue_as(priority, tenant)
-        turns.add(tenant, steps=1000)
+        turns.add((priority, steps), steps)
 
-    def rounds_with_bulk(start, beside):
-        for milliseconds in range(100):
-            for arrival in [(Priority.BACKGROUND, "large"), *beside]:
-                contextvars.copy_context().run(add, *arrival)
-            yield "large" in turns.next_round(start + milliseconds / 1000)
-
-    assert sum(rounds_with_bulk(1, [])) == 100
-    assert 3 <= sum(rounds_with_bulk(2, [(Priority.WORK, "small")])) <= 4
+    for now in milliseconds:
+        for arrival in [(Priority.BACKGROUND, "large", 64)] * 8 + beside:
+            contextvars.copy_context().run(add, *arrival)
+        yield sum(steps for kind, steps in turns.next_round(1 + now / 1000) if kind is Priority.BACKGROUND)
 
 
-def test_bulk_rests_after_a_long_round_that_it_shared_with_another_tenant():
+def test_bulk_waits_out_another_tenants_request_and_takes_little_between_requests():
     turns = FairQueue()
-    for priority, tenant in [(Priority.BACKGROUND, "large")] * 2 + [(Priority.WORK, "small")]:
-        context = contextvars.copy_context()
-        context.run(queue_as, priority, tenant)
-        context.run(turns.add, tenant, 1000)
-    assert turns.next_round(now=1) == ["small", "large"]
-    # The small tenant has only just had its answer, and its next command is still to come.
-    assert turns.next_round(now=1.01) == []
-    assert turns.next_round(now=1.015) == ["large"]
+    assert set(bulk_in_rounds(turns, [], range(10))) == {128}
+    assert set(bulk_in_rounds(turns, [(Priority.WORK, "small", 10)], range(10, 60))) == {0}
+    # The small tenant has only just had its answer, and its next command may be still to come.
+    assert list(bulk_in_rounds(turns, [], (60, 62, 66))) == [0, 0, 128]
+
+
+def test_bulk_gets_a_third_of_the_rounds_beside_a_tenant_that_never_rests():
+    taken = list(bulk_in_rounds(FairQueue(), [(Priority.WORK, "busy", 10)], range(405)))
+    assert not any(taken[:100])
+    assert set(taken[105:]) == {0, 512}
+    assert 99 <= taken[105:].count(512) <= 101
+
+
+def test_bulk_keeps_up_with_its_own_tenants_load():
+    assert set(bulk_in_rounds(FairQueue(), [(Priority.WORK, "large", 500)], range(10))) == {512}

@@ -23,7 +23,7 @@ from rescind_fence.transactions.txn import Query, build, each, together
 
 # More news than this at once is a mass stop, which must not crowd out anyone's ordinary work.
 _FEW = 4
-_AT_A_TIME = 32
+_AT_A_TIME = 16
 
 
 @serves(model.OpenRun)

@@ -16,10 +16,10 @@ T = TypeVar("T")
 _ALLOWANCE = {Priority.STOP: 2048, Priority.REPORT: 512, Priority.WORK: 512, Priority.BACKGROUND: 512}
 
 # A request is several round trips, at most `_GAP` apart. While another tenant is in the middle of one,
-# background work rests for `_REST` for each step that it took. All are in seconds.
-_GAP = 0.004
-_REST = 0.0001
-_LONGEST_REST = 0.03
+# background work waits: for `_PATIENCE` at a time, and for two thirds of the time at most. In seconds.
+_GAP, _PATIENCE = 0.004, 0.1
+# Otherwise it takes as many steps as the rest of its round, or these. A new request waits for that round.
+_LEAST_SHARE = 128
 
 # Heavy load gives way to a tenant with no more stops than this under way: for so many seconds at a time,
 # and for half of the time at most.
@@ -74,9 +74,8 @@ class FairQueue(Generic[T]):
         self._waiting: dict[Priority, dict[str, deque[tuple[T, int]]]] = {
             priority: {} for priority in Priority
         }
-        # When each tenant last had a command that somebody was waiting for; and when bulk has rested.
+        # When each tenant last had a command that somebody was waiting for.
         self._active: dict[str, float] = {}
-        self._rested = 0.0
         # Those of them that were in the latest round, whose gap begins only when that has ended.
         self._served: list[str] = []
         # New work of large requests, which is kept apart so that it can give way.
@@ -84,6 +83,8 @@ class FairQueue(Generic[T]):
         self._stops = defaultdict[str, set[_Stop]](set)
         # How long load may yet give way; when the latest round began, and whether it did so.
         self._credit, self._began, self._gave_way = _WAY, 0.0, False
+        # The same for background work.
+        self._patience, self._bulk_waited = _PATIENCE, False
 
     def __bool__(self) -> bool:
         return any(self._waiting.values()) or bool(self._large)
@@ -104,8 +105,8 @@ class FairQueue(Generic[T]):
         self._active.update(dict.fromkeys(self._served, now))
         self._served = []
         self._active = {tenant: at for tenant, at in self._active.items() if now - at < _GAP}
-        taken, bulk = [], self._waiting[Priority.BACKGROUND]
-        favoured = self._favoured(now)
+        took, self._began = now - self._began, now
+        taken, favoured = [], self._favoured(took)
         for tenants, priority, held in (
             (self._waiting[Priority.STOP], Priority.STOP, self._stops.keys() - favoured),
             (self._waiting[Priority.REPORT], Priority.REPORT, set[str]()),
@@ -116,20 +117,28 @@ class FairQueue(Generic[T]):
             self._served += filter(None, tenants)
             taken += _share(tenants, _ALLOWANCE[priority], held if favoured else ())
         self._active.update(dict.fromkeys(self._served, now))
-        if bulk and (now >= self._rested or self._active.keys() <= bulk.keys()):
-            share = _share(bulk, _ALLOWANCE[Priority.BACKGROUND], bulk.keys() - favoured if favoured else ())
-            self._rested = now + min(_REST * sum(steps for _, steps in share), _LONGEST_REST)
-            taken += share
-        return [item for item, _ in taken]
+        return [item for item, _ in taken + self._background(took, taken, favoured)]
 
-    def _favoured(self, now: float) -> set[str]:
+    def _background(
+        self, took: float, beside: list[tuple[T, int]], favoured: set[str]
+    ) -> list[tuple[T, int]]:
+        bulk = self._waiting[Priority.BACKGROUND]
+        self._patience = min(self._patience + (-took if self._bulk_waited else 2 * took), _PATIENCE)
+        in_the_way = bool(bulk and self._active.keys() - bulk.keys())
+        self._bulk_waited = in_the_way and self._patience > 0
+        if self._bulk_waited:
+            return []
+        most = _ALLOWANCE[Priority.BACKGROUND]
+        allowance = most if in_the_way else min(max(sum(steps for _, steps in beside), _LEAST_SHARE), most)
+        return _share(bulk, allowance, bulk.keys() - favoured if favoured else ())
+
+    def _favoured(self, took: float) -> set[str]:
         """The tenants whose stops go ahead of other tenants' heavy load in this round."""
         for tenant in list(self._stops):
             self._stops[tenant] = {stop for stop in self._stops[tenant] if not stop.over}
             if not self._stops[tenant]:
                 del self._stops[tenant]
         few = {tenant for tenant, stops in self._stops.items() if len(stops) <= _FEW}
-        took, self._began = now - self._began, now
         self._credit = min(max(self._credit + (-took if self._gave_way else took), -_WAY), _WAY)
         self._gave_way = self._credit > 0 and bool(few and (self._stops.keys() | self._large.keys()) - few)
         return few if self._gave_way else set()

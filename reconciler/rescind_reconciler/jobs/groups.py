@@ -27,7 +27,7 @@ from rescind_reconciler.pacing import Pacing
 log = logging.getLogger("rescind.reconciler")
 
 # Members that are read and written together. A set holds Redis, and the event loop, for a few milliseconds.
-_SET = 16
+_SET = 8
 # Members in one step of a job.
 _TRIAGED, _WALKED = 32, 256
 # What cannot wait for the walk, most urgent first. Each is in a partition's listing of a tenant.
