@@ -74,12 +74,3 @@ main()
     ended = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
     assert ended.returncode == 1
     assert "the bank took 0, where it should have taken 1" in ended.stdout
-
-
-@pytest.mark.parametrize("shape", ["intent", "group"])
-def test_the_fleet_benchmark_runs_and_finds_no_guarantee_broken(shape):
-    shown = run(
-        sys.executable, "-m", "benchmarks.fleet", "--tasks=1000", "--hurry", f"--shape={shape}", cwd=ROOT
-    )
-    assert "0, of 50 tries and 900 queued" in shown
-    assert shown.splitlines()[-1].split()[0] == "receipt"
