@@ -19,7 +19,7 @@ import redis
 import rescind
 from benchmarks.fleet import programs
 from benchmarks.release import ROOT, Release
-from benchmarks.scale.site import for_each, require
+from benchmarks.scale.site import for_each, require, stored_bytes
 from rescind._shared.discovery import Profile
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND, temporary_stack
@@ -180,19 +180,11 @@ class Fleet(AsyncExitStack):
         return Cost(sum(self.plane.cpu_times()[:2]), used, info["total_commands_processed"])
 
     async def stored_bytes(self) -> int:
-        """Without the answers that are kept for resends. They would expire in a minute."""
-
         async def caught_up() -> bool:
             return not any(map(self.db.xlen, self._keys("log") + self._keys("outbox")))
 
         await until(caught_up)
-        answers = list(self.db.scan_iter("rescind:{*}:answer:*", count=10_000))
-        for first in range(0, len(answers), 1000):
-            self.db.delete(*answers[first : first + 1000])
-        # Redis shrinks its tables and buffers in the background.
-        await asyncio.sleep(0.5)
-        memory = self.db.info("memory")
-        return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
+        return await stored_bytes(self.db)
 
     def _start(self, command: Sequence[str], who: Profile | str) -> Process:
         process = Process(command, self.stack.profiles[who] if isinstance(who, str) else who, self.release)

@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import os
 import re
+import secrets
 import subprocess
 import sys
 import time
@@ -20,7 +22,7 @@ from benchmarks.release import Release
 from rescind._shared.discovery import Profile
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND, temporary_stack
-from rescind_controlplane.devtools.local.servers import HOST, free_port
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST, Nats, free_port
 from rescind_fence.store.store import DEFAULT_PARTITIONS
 from rescind_fence.transactions import PartitionKeys
 
@@ -108,6 +110,28 @@ def served(http: str, methods: str) -> int:
         return round(sum(map(float, re.findall(counts, page.read().decode()))))
 
 
+async def stored_bytes(db: redis.Redis) -> int:
+    """Without the answers that are kept for resends. They would expire in a minute or two."""
+    answers = list(db.scan_iter("rescind:{*}:answer:*", count=10_000))
+    for first in range(0, len(answers), 1000):
+        db.delete(*answers[first : first + 1000])
+    # Redis shrinks its tables and buffers in the background.
+    await asyncio.sleep(0.5)
+    memory = db.info("memory")
+    return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
+
+
+def start_nats(stack: AsyncExitStack, folder: Path, redis_url: str, root: str) -> tuple[Nats, dict[str, str]]:
+    """Also gives the environment for replicas that use it and that Redis."""
+    users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
+    nats = stack.enter_context(Nats(folder / "nats", users))
+    return nats, os.environ | {
+        "RESCIND_REDIS_URL": redis_url,
+        "RESCIND_NATS_URL": nats.url(CONTROL_PLANE_USER),
+        "RESCIND_ROOT_TOKEN": root,
+    }
+
+
 async def caught_up(db: Any) -> None:
     """Returns once the events have been relayed and the journal written."""
     queues = [
@@ -185,12 +209,5 @@ class Site(AsyncExitStack):
         await caught_up(self.db)
 
     async def stored_bytes(self) -> int:
-        """Without the answers that are kept for resends. They would expire in a minute or two."""
         await self.caught_up()
-        answers = list(self.db.scan_iter("rescind:{*}:answer:*", count=10_000))
-        for first in range(0, len(answers), 1000):
-            self.db.delete(*answers[first : first + 1000])
-        # Redis shrinks its tables and buffers in the background.
-        await asyncio.sleep(0.5)
-        memory = self.db.info("memory")
-        return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
+        return await stored_bytes(self.db)

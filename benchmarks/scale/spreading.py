@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import secrets
 import tempfile
 import time
@@ -19,7 +18,7 @@ from benchmarks.scale import site
 from benchmarks.scale.site import PATIENCE, Cpu, require
 from benchmarks.scale.working import AT_ONCE, charge
 from rescind_controlplane.devtools.local import topologies
-from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST, Nats, Redis
+from rescind_controlplane.devtools.local.servers import HOST, Redis
 from rescind_fence.model.tokens import new_token
 
 # Each with `AT_ONCE` runs, whatever the number of replicas.
@@ -49,13 +48,7 @@ class _Deployment(AsyncExitStack):
             topologies.command(node, "CONFIG", "SET", "auto-aof-rewrite-percentage", 0)
         client = redis.RedisCluster if shards > 1 else redis.Redis
         self._db = self.enter_context(client(HOST, self._nodes[0].port, password=password))
-        users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
-        self._nats = self.enter_context(Nats(folder / "nats", users))
-        self._env = os.environ | {
-            "RESCIND_REDIS_URL": store.url,
-            "RESCIND_NATS_URL": self._nats.url(CONTROL_PLANE_USER),
-            "RESCIND_ROOT_TOKEN": root,
-        }
+        self._nats, self._env = site.start_nats(self, folder, store.url, root)
         self._replicas: list[site.Replica] = []
         self.add_replica()
         self._admin = await self._connect("people", root)

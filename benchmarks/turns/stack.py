@@ -1,7 +1,6 @@
 """Servers with the gate and the reconciler in separate processes, so that Redis can tell their work apart."""
 
 import asyncio
-import os
 import secrets
 import subprocess
 import tempfile
@@ -16,10 +15,10 @@ import psutil
 import redis
 
 import rescind
-from benchmarks.scale.site import PATIENCE, require
+from benchmarks.scale.site import PATIENCE, require, start_nats
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
-from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_controlplane.devtools.local.servers import Redis
 from rescind_fence.model.tokens import new_token
 from rescind_fence.transactions import PartitionKeys
 from rescind_fence.transactions.jobs import Job
@@ -32,13 +31,7 @@ class Stack(AsyncExitStack):
     async def __aenter__(self) -> Self:
         folder, root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rescind-"))), new_token()
         store = self.enter_context(Redis(folder / "redis", secrets.token_hex(8)))
-        users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
-        self._nats = self.enter_context(Nats(folder / "nats", users))
-        self._env = os.environ | {
-            "RESCIND_REDIS_URL": store.url,
-            "RESCIND_NATS_URL": self._nats.url(CONTROL_PLANE_USER),
-            "RESCIND_ROOT_TOKEN": root,
-        }
+        self._nats, self._env = start_nats(self, folder, store.url, root)
         self.db: Any = self.enter_context(redis.Redis.from_url(store.url, decode_responses=True))
         self._gate = self.serve("--role", "gate")
         self.serve("--role", "reconciler")
