@@ -88,11 +88,11 @@ def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any], since:
 
 def dropped_if_idle(keys: IntentKeys, cause: Revocation) -> Query[int | None]:
     """Its dropped tasks, if the whole intent has nothing else to show. It is a fifth of a tally's reads."""
-    spans = [index.at(f"run.{state}", scopes.ROOT) for state in (RunState.RUNNING, RunState.BLOCKED)]
     signs = each(
         [
             one(Fields(keys.operations), bool),
-            queries.count(keys.index, *spans, index.starting("cleanup."), *unfenced.MARKED).map(bool),
+            runs.live(keys, scopes.ROOT, index.EVER).map(bool),
+            queries.count(keys.index, index.starting("cleanup."), *unfenced.MARKED).map(bool),
             recovery.doubt(keys).map(lambda lost: lost is not None),
         ]
     )

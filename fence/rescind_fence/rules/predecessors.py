@@ -48,7 +48,7 @@ def _keys(records: Iterable[Record]) -> tuple[str, ...]:
 
 
 def unresolved(code: ReasonCode, blocking: Sequence[Record]) -> Decision:
-    keys = tuple(dict.fromkeys(record.key for record in blocking))[: limits.NAMED_KEYS]
+    keys = _keys(blocking)
     attempts = [attempt for record in blocking for attempt in record.unresolved()]
     stuck = any(a.needs_person or a.look_at is None or a.state is State.NOT_FOUND for a in attempts)
     message = f"{some(keys)} may have taken effect, and must be settled first"
