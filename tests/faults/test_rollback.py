@@ -85,6 +85,7 @@ async def test_a_flush_under_a_running_redis_is_restored_key_for_key(world, own,
     await drain()
     await world.owner.cancel_group("g")
     await world.receipt_when(intent, lambda receipt: receipt.reconciled)
+    await world.walked("g")
     await world.journalled()
 
     def contents():

@@ -26,7 +26,9 @@ from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster
 from rescind_controlplane.journal import register
 from rescind_fence import subjects
 from rescind_fence.model.tokens import new_token
+from rescind_fence.records import groups
 from rescind_fence.records.recovery import UNHEARD
+from rescind_fence.store.store import open_store
 from tests.support import forked
 from tests.support.paths import ROOT
 
@@ -239,6 +241,16 @@ class World(AsyncExitStack):
             return not any(p.unjournalled for p in await self.root.partitions())
 
         await until(level)
+
+    async def walked(self, group):
+        """Once the reconciler has been through a stopped group's members. No receipt waits for that."""
+        async with open_store(self.deployment.redis.url, watched=True) as store:
+
+            async def done():
+                found = [await store.read(p, groups.walked(p, self.tenant, group)) for p in store.partitions]
+                return all(generation and not entry for generation, entry in found)
+
+            await until(done)
 
     async def reopened(self):
         """Once every partition has been compared with the journal, and admits work."""
