@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -176,12 +177,23 @@ async def test_a_task_that_keeps_losing_its_worker_fails_and_says_why(world):
     assert "holds the GIL" in failed.error
 
 
-async def test_the_standby_thread_ends_with_its_client(world):
+async def test_clients_share_a_standby_thread_which_ends_with_the_last_of_them(world, caplog):
     profile, before = await world.profile("worker"), set(threading.enumerate())
-    async with (
-        rescind.connect(profile.url, profile.token, timeout=20) as client,
-        client.run(await world.intent(), version=1),
-    ):
+
+    async def open_run(stack, lease):
+        client = await stack.enter_async_context(
+            rescind.connect(profile.url, profile.token, lease=lease, timeout=20)
+        )
+        return await stack.enter_async_context(client.run(await world.intent(), version=1))
+
+    async with AsyncExitStack() as staying:
+        runs = [await open_run(staying, lease) for lease in (3600, LEASE, LEASE)]
+        async with AsyncExitStack() as leaving:
+            await open_run(leaving, LEASE)
+            block(2)
         [standby] = [t for t in set(threading.enumerate()) - before if t.name == "rescind-standby"]
-        block(2)
+        block(PAST_THE_LEASE + 2)
+        for run in runs:
+            await run.check()
     await until(lambda: not standby.is_alive())
+    assert caplog.text.count("the event loop is blocked") == 1
