@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
@@ -175,6 +175,16 @@ async def test_a_task_that_keeps_losing_its_worker_fails_and_says_why(world):
     failed = await world.task_when(intent, task, "failed")
     assert "lost 10 times" in failed.error
     assert "holds the GIL" in failed.error
+
+
+async def test_a_client_with_a_short_lease_does_not_hide_a_block_from_another(world):
+    intent, long, short = await world.intent(), await world.connect(lease=5), await world.connect(lease=0.5)
+    async with long.run(intent, version=1) as run:
+        with suppress(rescind.Revoked):
+            async with short.run(intent, version=1):
+                pass
+        block(10)
+        await run.check()
 
 
 async def test_clients_share_a_standby_thread_which_ends_with_the_last_of_them(world, caplog):

@@ -43,7 +43,9 @@ class Standby:
         self._profile, self._clock, self.interval = profile, clock, interval
         self._has_runs, self._beat = has_runs, beat
         self._thread: _Thread | None = None
-        self._closed, self._seen = False, 0.0
+        self._closed = False
+        # When the clock was last looked at, and for how long it had stalled by then.
+        self._looked_at = self._seen = 0.0
 
     def start(self) -> None:
         if self._thread is None and not self._closed:
@@ -56,7 +58,11 @@ class Standby:
             self._thread.leave(self)
 
     def is_needed(self) -> bool:
-        """Whether it has runs, and the loop has been blocked since this was last asked."""
+        """Whether it has runs, and the loop has been blocked since the last look."""
+        # Beside a client with a shorter lease, the thread asks too often for a long stall to fit between.
+        if (now := time.monotonic()) - self._looked_at < 0.4 * self.interval:
+            return False
+        self._looked_at = now
         before, self._seen = self._seen, self._clock.stalled
         return self._seen - before > self.interval / 4 and self._has_runs()
 
