@@ -202,5 +202,11 @@ def test_bulk_gets_a_third_of_the_rounds_beside_a_tenant_that_never_rests():
     assert 99 <= taken[105:].count(512) <= 101
 
 
+def test_bulk_gives_way_again_soon_after_an_outage():
+    turns, busy = FairQueue(), [(Priority.WORK, "busy", 10)]
+    assert list(bulk_in_rounds(turns, busy, [0])) == [0]
+    assert 0 in bulk_in_rounds(turns, busy, range(60_000, 60_100))
+
+
 def test_bulk_keeps_up_with_its_own_tenants_load():
     assert set(bulk_in_rounds(FairQueue(), [(Priority.WORK, "large", 500)], range(10))) == {512}

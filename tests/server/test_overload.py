@@ -236,6 +236,19 @@ class Rounds(ExitStack):
         return set(self.turns.next_round(self.now))
 
 
+@pytest.mark.parametrize("slow", [0.01, 0.02, 0.03, 0.05])
+def test_background_work_is_not_starved_by_giving_way_to_requests_and_to_a_stop_in_turn(slow):
+    with Rounds() as rounds:
+        stops = [rounds.request(Priority.STOP, tenant, serving_stop) for tenant in ["one", *["many"] * 9]]
+        background, last = rounds.request(Priority.BACKGROUND, "third"), rounds.now
+        while rounds.now < 10:
+            taken = rounds.next(*stops, background)
+            rounds.now += (slow if (Priority.STOP, "many") in taken else 0.01) - 0.001
+            if (Priority.BACKGROUND, "third") in taken:
+                last = rounds.now
+            assert rounds.now - last < 0.3
+
+
 @pytest.mark.parametrize("kind", ["stops", "large"])
 def test_load_gives_way_for_the_whole_of_another_tenants_stop_and_has_half_of_the_rounds(kind):
     heavy = {

@@ -123,14 +123,18 @@ class FairQueue(Generic[T]):
         self, took: float, beside: list[tuple[T, int]], favoured: set[str]
     ) -> list[tuple[T, int]]:
         bulk = self._waiting[Priority.BACKGROUND]
-        self._patience = min(self._patience + (-took if self._bulk_waited else 2 * took), _PATIENCE)
+        change = -took if self._bulk_waited else 2 * took
+        self._patience = min(max(self._patience + change, -_PATIENCE), _PATIENCE)
         in_the_way = bool(bulk and self._active.keys() - bulk.keys())
         self._bulk_waited = in_the_way and self._patience > 0
         if self._bulk_waited:
             return []
         most = _ALLOWANCE[Priority.BACKGROUND]
         allowance = most if in_the_way else min(max(sum(steps for _, steps in beside), _LEAST_SHARE), most)
-        return _share(bulk, allowance, bulk.keys() - favoured if favoured else ())
+        taken = _share(bulk, allowance, bulk.keys() - favoured if favoured else ())
+        # A turn that it gave up for a stop is still owed, or the two waits could alternate for good.
+        self._bulk_waited = in_the_way and not taken
+        return taken
 
     def _favoured(self, took: float) -> set[str]:
         """The tenants whose stops go ahead of other tenants' heavy load in this round."""
