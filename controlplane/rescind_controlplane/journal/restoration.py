@@ -27,7 +27,7 @@ from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, PartitionKeys, positions, system
+from rescind_fence.transactions import IntentKeys, PartitionKeys, index, positions, system
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.pointers import Origin
 from rescind_fence.transactions.steps import Delete, Equals, Keep, Logged, Members, Ranked, Span, Write
@@ -289,7 +289,7 @@ class Restoration:
         async for tenants in self._members(partition.tenants, Span("-", "+")):
             for tenant in tenants:
                 async for entries in self._members(partition.intents(tenant), intents.LISTED):
-                    batch = [self._store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries]
+                    batch = [self._store.intent(tenant, index.name_in(entry)) for entry in entries]
                     txn, ctx, now = Txn(), system(tenant), self._store.now()
                     states = await self._read(each(list(map(_survivor, batch))))
                     for keys, found in zip(batch, states, strict=True):

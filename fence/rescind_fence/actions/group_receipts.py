@@ -309,7 +309,7 @@ async def _members(
     for partition in store.partitions[start:]:
         spans, room = [index.past(groups.member_prefix(group), after)], limit - len(members)
         entries = await store.read(partition, queries.members(partition.intents(tenant), spans, room))
-        members += (store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries)
+        members += (store.intent(tenant, index.name_in(entry)) for entry in entries)
         if len(entries) == room:
             return members, f"{partition.number}.{index.cursor(entries[-1])}"
         after = ""

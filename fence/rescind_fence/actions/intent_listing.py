@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from rescind_fence import limits
 from rescind_fence.actions import intent_needs, intent_status, paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
-from rescind_fence.actions.intent_search import Search, id_in
+from rescind_fence.actions.intent_search import Search
 from rescind_fence.actions.registry import serves
 from rescind_fence.model.intent_reads import ListedIntent, ListIntents, NeedKind
 from rescind_fence.records import intent_marks
@@ -39,7 +39,7 @@ async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[
     doubts: dict[str, list[str]] = {}
     if kinds:
         index.resume([intent_marks.STUCK], request.cursor)
-        after = id_in(index.from_cursor(request.cursor or ""))
+        after = index.name_in(index.from_cursor(request.cursor or ""))
         doubts, last_id = await intent_needs.candidates(store, tenant, kinds, after, max(reach, _FEWEST))
         candidates, horizon = [_BY_ID + id for id in doubts], None if last_id is None else _BY_ID + last_id
     else:
@@ -70,7 +70,7 @@ async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[
 async def _intent(
     store: Store, tenant: str, kinds: set[NeedKind], doubts: dict[str, list[str]], entry: str
 ) -> ListedIntent | Damaged | None:
-    keys = store.intent(tenant, id_in(entry))
+    keys = store.intent(tenant, index.name_in(entry))
 
     async def read() -> ListedIntent | None:
         intent = await intent_status.intent(store, keys)

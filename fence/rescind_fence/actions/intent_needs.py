@@ -102,7 +102,7 @@ async def undos_that_failed(store: Store, keys: IntentKeys) -> list[Need]:
     while len(found) < _SHOWN:
         if not (entries := await store.read(keys.partition, queries.members(listing, [span], _SHOWN))):
             break
-        reads = [failed_undo_actions.failure(keys, entry.rpartition("\0")[2]) for entry in entries]
+        reads = [failed_undo_actions.failure(keys, index.name_in(entry)) for entry in entries]
         for original, compensation in filter(None, await store.read(keys.partition, each(reads))):
             at = timestamps.to_date(compensation.deciding.admitted_at) if compensation else None
             found.append(Need(NeedKind.FAILED_UNDO, _named(original), at, key=original.key))

@@ -14,7 +14,7 @@ from rescind_fence.model.intents import Version
 from rescind_fence.records import intents as records
 from rescind_fence.records.intent_search import Searched, searched
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys
+from rescind_fence.transactions import PartitionKeys, index
 from rescind_fence.transactions.codec import Unreadable
 
 # One read of the first pass takes so many heads, for as long as they average no more than this size.
@@ -42,7 +42,7 @@ class Search:
         store, found = self._store, list[str]()
 
         async def load(some: Sequence[str]) -> list[records.Head | Damaged | None]:
-            intents = [store.intent(self._tenant, id_in(entry)) for entry in some]
+            intents = [store.intent(self._tenant, index.name_in(entry)) for entry in some]
             heads = await read_each(store, [(keys, records.head(keys)) for keys in intents])
             for entry, keys, head in zip(some, intents, heads, strict=True):
                 if isinstance(head, Damaged) or (head and self._fits(keys.id, head.current)):
@@ -56,7 +56,7 @@ class Search:
         return found, entries[read - 1] if read < len(entries) else None
 
     async def _sift(self, partition: PartitionKeys, entries: Sequence[str]) -> Sequence[str]:
-        ids = list(map(id_in, entries))
+        ids = list(map(index.name_in, entries))
         query = searched(partition, self._tenant, ids, _HEAD_BYTES * len(ids))
         with suppress(Unreadable):
             found = await self._store.read(partition, query)
@@ -67,7 +67,3 @@ class Search:
     def _fits(self, id: str, version: Version | Searched) -> bool:
         text, group = "\n".join((id, version.objective, *version.groups)).casefold(), self._request.group
         return all(map(text.__contains__, self._words)) and (group is None or group in version.groups)
-
-
-def id_in(entry: str) -> str:
-    return entry.rpartition("\0")[2]

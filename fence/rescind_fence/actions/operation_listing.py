@@ -81,7 +81,7 @@ async def of_group(store: Store, tenant: str, request: SearchOperations, members
 
 
 def intent_of(entry: str) -> str:
-    return entry.rpartition("\0")[2]
+    return index.name_in(entry)
 
 
 async def _of_small_group(store: Store, tenant: str, group: str, request: SearchOperations) -> Stretch | None:

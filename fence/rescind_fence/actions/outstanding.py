@@ -69,7 +69,7 @@ async def _setbacks(store: Store, keys: IntentKeys, landed: Iterable[Record]) ->
     )
     listed, members = await store.read(keys.partition, query)
     # An undo that the gate refused made no attempt, and release 0.1 did not list those that failed.
-    originals = [entry.rpartition("\0")[2] for entry in listed] + [r.key for r in landed if r.to_be_undone]
+    originals = [index.name_in(entry) for entry in listed] + [r.key for r in landed if r.to_be_undone]
     names = dict.fromkeys([*map(undo.key_for, originals), *(index.split(member)[3] for member in members)])
     if not names:
         return []

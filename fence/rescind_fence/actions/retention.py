@@ -40,7 +40,7 @@ async def ended(store: Store, partition: PartitionKeys, before: int) -> AsyncIte
     async for tenants in _batches(store, partition, partition.tenants, [Span("-", "+")]):
         for tenant in tenants:
             async for entries in _batches(store, partition, partition.intents(tenant), [old_enough]):
-                batch = [IntentKeys(partition, tenant, entry.rpartition("\0")[2]) for entry in entries]
+                batch = [IntentKeys(partition, tenant, index.name_in(entry)) for entry in entries]
                 for keys in await _candidates(store, partition, batch, before):
                     yield keys
 

@@ -152,7 +152,7 @@ async def revoke(store: Store, ctx: RequestContext, request: model.RevokeToken) 
 async def page(store: Store, ctx: RequestContext, request: model.ListTokens) -> Page[model.Principal]:
     spans = index.resume([index.starting(index.join(_tenant(ctx, request.tenant), ""))], request.cursor)
     entries = await store.read(store.home, queries.members(keys.TOKEN_INDEX, spans, _PAGE + 1))
-    rows = [(entry, entry.rpartition("\0")[2]) for entry in entries]
+    rows = [(entry, index.name_in(entry)) for entry in entries]
 
     async def load(id: str) -> model.Principal | Damaged | None:
         found = await unless_damaged(id, store.read(store.home, _token(id)))

@@ -31,6 +31,11 @@ def split(entry: str) -> tuple[str, str, int, str]:
     return family, scope[:-1], int(epoch), name
 
 
+def name_in(entry: str) -> str:
+    """The last part of any entry: the id or key of what it lists."""
+    return entry.rpartition("\0")[2]
+
+
 def starting(prefix: str) -> Span:
     return Span(f"[{prefix}", f"({prefix[:-1]}{chr(ord(prefix[-1]) + 1)}")
 

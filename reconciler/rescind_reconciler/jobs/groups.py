@@ -95,7 +95,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
 
 def _members(store: Store, tenant: str, entries: Sequence[str]) -> list[IntentKeys]:
-    return [store.intent(tenant, id) for id in dict.fromkeys(entry.rpartition("\0")[2] for entry in entries)]
+    return [store.intent(tenant, id) for id in dict.fromkeys(index.name_in(entry) for entry in entries)]
 
 
 async def _catch_up(store: Store, pacing: Pacing, members: Sequence[IntentKeys], *, sweep: bool) -> None:
