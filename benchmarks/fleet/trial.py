@@ -41,7 +41,10 @@ async def collect(fleet: Fleet) -> float:
     fleet.require_everything_on()
     before, began = fleet.cost(), time.monotonic()
     await fleet.cancel(GROUP)
-    return await _collected(fleet, before, began) - began
+    show("stops recorded", f"{await until(fleet.all_recorded) - began:.1f} s")
+    done = await _collected(fleet, before, began)
+    show("operations settled", f"{max(end for *_, end in await fleet.workers_saw('seals')) - began:.0f} s")
+    return done - began
 
 
 async def judge(fleet: Fleet, quiet_seconds: float, samples: int) -> float:
