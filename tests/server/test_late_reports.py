@@ -6,6 +6,7 @@ import pytest
 
 import rescind
 from rescind_fence import subjects
+from rescind_fence.model import runs
 from tests.support.harness import PATIENCE, answers, calls, perform, states, until
 from tests.support.shop import charge_effect
 
@@ -167,6 +168,24 @@ async def test_a_run_that_heard_only_of_a_scope_beneath_it_is_not_taken_to_know_
     await until(lambda: world.events(intent, "run_ended"))
     learned = await world.events(intent, "run_learned", "run_blocked")
     assert [event.details.get("revocation") for event in learned] == [3, 2]
+
+
+@pytest.mark.parametrize("ending", [runs.Ending.STOPPED, runs.Ending.ABANDONED])
+@pytest.mark.parametrize("ends_after", [0, 1, 2])
+async def test_a_run_learns_of_its_stop_once_in_whatever_order_it_says_so(world, ending, ends_after):
+    agent, intent = await world.connect(), await world.intent()
+    opened = await agent._call(runs.OpenRun(intent, version=1, scope="", session="a" * 24, lease_seconds=600))
+    await world.owner.cancel(intent)
+    name, learned = runs.RunName(intent, opened.authority.run), runs.Learned(2, runs.Channel.EVENT, 1)
+    # The loop and the standby thread may each acknowledge, and neither waits for the ending.
+    said = [runs.RunNews(name, learned, window_seconds=600)] * 2
+    said.insert(ends_after, runs.RunNews(name, learned, run_outcome=runs.RunOutcome(ending)))
+
+    for news in said:
+        await agent._call(runs.TellRuns([news]))
+
+    told = await world.events(intent, "run_learned", "run_ended")
+    assert [event.kind for event in told] == ["run_learned", "run_ended"]
 
 
 async def test_a_resume_from_a_client_unsure_of_the_time_does_not_lift_a_later_pause(world):

@@ -48,9 +48,9 @@ def tell(
 
 def lose(keys: IntentKeys, ctx: RequestContext, found: RunSnapshot, now: int) -> Plan[None]:
     """Record that a run's lease has expired."""
-    if found.stored is None or not found.stored.record.live:
+    if found.stored is None or not (run := found.stored.record).live:
         return Plan(None)
-    return Plan(None, _end(keys, ctx, found, found.stored, RunOutcome(Ending.LEASE_LOST), RunState.LOST, now))
+    return Plan(None, _end(keys, ctx, found, run, RunOutcome(Ending.LEASE_LOST), RunState.LOST, now))
 
 
 def block(keys: IntentKeys, ctx: RequestContext, found: RunSnapshot, now: int) -> Plan[None]:
@@ -70,6 +70,9 @@ def _note(keys: IntentKeys, ctx: RequestContext, news: RunNews, found: RunSnapsh
     if found.stored is None or news.learned is None:
         return None
     run = rules.held_by(ctx, found.stored.record)
+    if run.knows_revoked and not run.live and news.window_seconds is not None:
+        # An acknowledgement can arrive after the ending, which has said the same.
+        return None
     if not found.revoked_by or news.window_seconds is None:
         if news.learned.epoch in run.noted:
             return None
@@ -111,8 +114,9 @@ def _close(
     txn = Txn()
     if news.learned and not run.knows_revoked:
         txn.include(_learned(keys, ctx, now, run, news.learned, cause))
+        run = replace(run, knows_revoked=True)
     state = RunState.LOST if outcome.ending is Ending.ABANDONED else RunState.ENDED
-    txn.include(_end(keys, ctx, found, found.stored, outcome, state, now))
+    txn.include(_end(keys, ctx, found, run, outcome, state, now))
     return Plan(cause, txn)
 
 
@@ -120,16 +124,16 @@ def _end(
     keys: IntentKeys,
     ctx: RequestContext,
     found: RunSnapshot,
-    stored: Stored[Run],
+    run: Run,
     outcome: RunOutcome,
     state: RunState,
     now: int,
 ) -> Txn:
-    run, cause = stored.record, found.revoked_by
+    cause = found.revoked_by
     # A lost run that turns up again left the intent when it was lost.
     left_at = run.ended_at_epoch if not run.live else found.epoch if cause else 0
     ended = replace(run, state=state, ended_at_epoch=left_at, ending=outcome.ending)
-    txn = records.save(keys, stored, replace(ended, owes_briefing=outcome.owes_briefing))
+    txn = records.save(keys, found.stored, replace(ended, owes_briefing=outcome.owes_briefing))
     txn.require(intents.at_epoch(keys, found.epoch))
     # The kind of error alone: its text may hold values, which the history never does.
     failed = outcome.error and outcome.ending is Ending.FAILED
