@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
 import rescind
 import rescind.tools
 from rescind._client.groups import _group
-from rescind_fence.actions import current_state, groups
+from rescind_fence.actions import current_state, group_receipts, groups
 from rescind_fence.model.groups import Action, ChangeGroup
 from rescind_fence.model.receipts import ReadGroupReceipt
 from rescind_fence.records import group_summaries
@@ -245,16 +246,25 @@ async def test_pages_neither_miss_a_member_nor_count_one_twice(unswept):
     ids = await asyncio.gather(*(world.intent(groups=["g"]) for _ in range(260)))
     await asyncio.gather(*(owner.submit(rescind.TaskCall("unserved", {}), id, version=1) for id in ids[:230]))
     await owner.cancel_group("g")
-    first = await owner._call(ReadGroupReceipt(_group("g")))
-    # Every other member gets its summary between the pages.
-    assert (await owner.group_receipt("g")).dropped_tasks == 230
-    second = await owner._call(ReadGroupReceipt(_group("g"), first.cursor))
+    # A plane may serve a request twice, and would then count the first page by the summaries that it left.
+    async with open_store(world.deployment.redis.url, watched=True) as store:
+        read_page = partial(group_receipts.group_receipt, store, system(world.tenant))
+        first = await read_page(ReadGroupReceipt(_group("g")))
+        # Every other member gets its summary between the pages.
+        assert (await owner.group_receipt("g")).dropped_tasks == 230
+        second = await read_page(ReadGroupReceipt(_group("g"), first.cursor))
     assert (first.dropped_tasks, second.dropped_tasks, second.cursor) == (200, 30, None)
     assert sum(first.outcomes.values()) + sum(second.outcomes.values()) == 260
 
+
+async def test_progress_is_told_between_pages(unswept):
+    world, owner = unswept, unswept.owner
+    ids = await asyncio.gather(*(world.intent(groups=["g"]) for _ in range(201)))
     await owner.cancel_group("g")
+    # A reopened member gets no summary, so it takes a place on a page however often that is served.
+    await asyncio.gather(*(owner.reopen(id, expected_version=2) for id in ids))
     counted = []
-    assert (await owner.group_receipt("g", progress=counted.append)).ended_earlier >= 230
+    assert (await owner.group_receipt("g", progress=counted.append)).reopened_since == 201
     assert counted == [200]
 
 
