@@ -65,6 +65,12 @@ MUTANTS = {
         "--seconds 4 --fault delay_events",
         "Group",
     ),
+    "the counts in a summary": (
+        "fence/rescind_fence/rules/group_summaries.py",
+        {"Summary(Standing.STOPPED, runs, dropped)": "Summary(Standing.STOPPED)"},
+        "--seconds 4 --fault delay_events",
+        "Group",
+    ),
     "the request id": (
         "fence/rescind_fence/store/store.py",
         {'answer_key = ctx.answer_key(partition) if once else ""': 'answer_key, once = "", None'},

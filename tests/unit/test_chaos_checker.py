@@ -227,6 +227,21 @@ def test_an_archive_agrees_with_its_tombstone_and_has_nothing_open():
     assert broken(receipt=left_open) == {"Archived"}
 
 
+@pytest.mark.parametrize(
+    "figure", ["already_ended", "committed", "reopened", "ended_earlier", "stopped_runs", "dropped_tasks"]
+)
+def test_each_count_of_a_group_is_held_to_its_members(figure):
+    members = [
+        logs.Member("i", 2, "committed_before_cancel", 1, True, False, 2, 3),
+        # The group's stop takes no credit for what ended this one.
+        logs.Member("j", 2, "cancelled_before_execution", 0, False, True, 5, 7),
+    ]
+    right = logs.GroupReceipt("g", 12, 13, True, {"committed_before_cancel": 1}, 1, 1, 1, 0, 2, 3, members)
+    wrong = replace(right, **{figure: getattr(right, figure) + 1})
+    assert (broken(right), broken(wrong)) == (set(), {"Group"})
+    assert broken(wrong, replace(LOSS, began=12.1, at=12.5)) == set()
+
+
 def test_settles():
     unsure = replace(RECEIPT, certain=False)
     assert broken(receipt=replace(unsure, settled=False)) == {"Settles"}

@@ -129,6 +129,10 @@ class Member(Struct, frozen=True, array_like=True, gc=False):
     outcome: str
     committed: int
     reopened: bool
+    # Something else had ended it before the group's stop.
+    earlier: bool
+    stopped_runs: int
+    dropped_tasks: int
 
 
 class GroupReceipt(_Line, frozen=True):
@@ -142,6 +146,9 @@ class GroupReceipt(_Line, frozen=True):
     already_ended: int
     committed: int
     reopened: int
+    ended_earlier: int
+    stopped_runs: int
+    dropped_tasks: int
     members: list[Member]
 
 

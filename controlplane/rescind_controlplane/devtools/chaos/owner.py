@@ -58,10 +58,15 @@ class Owner:
             group = f"group-{lane // 3}-{number // 4}"
             if number % 4 == 0:
                 self._unaudited_groups.add(group)
-                # Nothing but its group's cancel ever touches this one.
-                with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
-                    await self._client.create("Stay idle", id=f"idle-{lane}-{number}", groups=[group])
+                await self._add_idle_member(f"idle-{lane}-{number}", group, queued=lane % 2 == 1)
             await self._run_script(lane, intent, group)
+
+    async def _add_idle_member(self, id: str, group: str, *, queued: bool) -> None:
+        """From then on, nothing but its group's cancel touches it. No worker serves its task."""
+        with contextlib.suppress(rescind.Revoked, *_REFUSALS, *_NO_ANSWER):
+            await self._client.create("Stay idle", id=id, groups=[group])
+            if queued:
+                await self._client.submit(rescind.TaskCall("unserved", {}), id, version=1)
 
     async def audit(self, intents: Iterator[str]) -> None:
         """Cancel each intent and log its final receipt and history. The runner asks again after a failure."""
@@ -159,8 +164,11 @@ class Owner:
         if not receipt.settled:
             return False
         lines = await self._client.group_outcomes(group, limit=limits.PAGE_ITEMS)
-        if still := not lines.cursor and receipt == await self._client.group_receipt(group):
-            self._log.write(_group_receipt(group, asked, receipt, lines.items))
+        own = await asyncio.gather(*(self._client.receipt(line.intent, epoch=line.epoch) for line in lines))
+        whole = not (lines.cursor or any(each.archived_at for each in own))
+        if still := whole and receipt == await self._client.group_receipt(group):
+            members = [_member(*pair, receipt) for pair in zip(lines, own, strict=True)]
+            self._log.write(_group_receipt(group, asked, receipt, members))
         return still
 
     async def _change(self, kind: str, intent: str, scope: str, version: int, group: str) -> object:
@@ -249,16 +257,19 @@ def _receipt(given: rescind.Receipt) -> logs.Receipt:
     return logs.Receipt(given.intent, cause.epoch, cause.scope, now(), entries, *claims, live, turn=turn)
 
 
+def _member(line: rescind.MemberOutcome, own: rescind.Receipt, group: rescind.GroupReceipt) -> logs.Member:
+    earlier = (own.cause.group, own.cause.generation) != (group.cause.group, group.cause.generation)
+    said = line.outcome, line.counts[rescind.State.COMMITTED], line.reopened_since
+    return logs.Member(line.intent, line.epoch, *said, earlier, own.runs.stopped, own.dropped_tasks)
+
+
 def _group_receipt(
-    group: str, asked: float, given: rescind.GroupReceipt, lines: list[rescind.MemberOutcome]
+    group: str, asked: float, given: rescind.GroupReceipt, members: list[logs.Member]
 ) -> logs.GroupReceipt:
-    committed = rescind.State.COMMITTED
-    members = [
-        logs.Member(m.intent, m.epoch, m.outcome, m.counts[committed], m.reopened_since) for m in lines
-    ]
     outcomes = {str(outcome): count for outcome, count in given.outcomes.items()}
-    counts = given.already_ended, given.counts[committed], given.reopened_since
-    return logs.GroupReceipt(group, asked, now(), given.certain, outcomes, *counts, members)
+    counts = given.already_ended, given.counts[rescind.State.COMMITTED], given.reopened_since
+    stopped = given.ended_earlier, given.runs.stopped, given.dropped_tasks
+    return logs.GroupReceipt(group, asked, now(), given.certain, outcomes, *counts, *stopped, members)
 
 
 def _event(given: rescind.Event) -> logs.Event:

@@ -20,10 +20,15 @@ def receipts(evidence: Evidence) -> Iterator[Violation]:
 
 def _against_ledgers(receipt: GroupReceipt) -> Iterator[Violation]:
     outcomes = Counter(receipt.outcomes) + Counter({_NOTHING_HAPPENED: receipt.already_ended})
+    stopped = [member for member in receipt.members if not member.earlier]
+    earlier = len(receipt.members) - len(stopped)
     figures = {
         "outcomes": (outcomes, Counter(member.outcome for member in receipt.members)),
         "commits": (receipt.committed, sum(member.committed for member in receipt.members)),
         "reopenings": (receipt.reopened, sum(member.reopened for member in receipt.members)),
+        "earlier endings": (receipt.ended_earlier + receipt.already_ended, earlier),
+        "stopped runs": (receipt.stopped_runs, sum(member.stopped_runs for member in stopped)),
+        "dropped tasks": (receipt.dropped_tasks, sum(member.dropped_tasks for member in stopped)),
     }
     for name, (said, added_up) in figures.items():
         if said != added_up:
