@@ -15,7 +15,7 @@ from rescind_fence.records import intents as records
 from rescind_fence.requests import Priority
 from rescind_fence.rules import intents as rules
 from rescind_fence.rules.intent_edit import Edit
-from rescind_fence.store.contention import Contender
+from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions.context import system
@@ -80,6 +80,23 @@ async def test_a_stop_waits_neither_for_other_work_nor_for_a_change_that_was_giv
     stuck[0].cancel()
     await asyncio.wait(stuck)
     assert not store._contention._queues
+
+
+async def test_a_change_whose_wait_ran_out_waits_again_in_its_old_place():
+    contention, order = Contention(), []
+    holder, early, late = (Contender(HASH) for _ in range(3))
+
+    async def attempt(contender, seconds=None):
+        async with contention.turn(contender, seconds):
+            order.append(contender)
+
+    async with contention.turn(holder, None):
+        await attempt(early, 0)
+        waiting = asyncio.gather(attempt(late), attempt(early))
+        await asyncio.sleep(0)
+    await waiting
+    assert order == [early, early, late]
+    assert not contention._queues
 
 
 async def test_each_step_of_a_stop_is_one_round_trip_beside_other_traffic(store, own):

@@ -45,7 +45,7 @@ class _Queue:
     # How many may try at once.
     width: int = 1
     trying: int = 0
-    waiting: list[tuple[bool, int, asyncio.Future[None]]] = field(default_factory=list)
+    waiting: list[tuple[bool, int, int, asyncio.Future[None]]] = field(default_factory=list)
 
     def advance(self) -> None:
         while self.waiting and self.trying < self.width:
@@ -70,7 +70,8 @@ class Contention:
         name = contender.subject, (priority := current_priority())
         queue = self._queues.setdefault(name, _Queue())
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        heapq.heappush(queue.waiting, (not contender.first, contender.arrival, turn))
+        # A wait that ran out leaves its entry, which the same contender's next one must not tie with.
+        heapq.heappush(queue.waiting, (not contender.first, contender.arrival, next(_arrivals), turn))
         queue.advance()
         try:
             if not turn.done():
