@@ -94,7 +94,9 @@ async def test_a_silent_replica_holds_nothing_up(deploy, worlds, board, silence)
         command(silent, "REPLICAOF", "NO", "ONE")
         command(silent, "SET", "apart", 1)
         command(silent, "REPLICAOF", HOST, primary.port)
-        await until(lambda: "state=online,offset=0," in command(primary, "INFO", "replication"))
+        # By its port, since the other's offset is also 0 until its first acknowledgement.
+        loading = f"port={silent.port},state=online,offset=0,"
+        await until(lambda: loading in command(primary, "INFO", "replication"))
     world.callback(silent.child.kill)
     await pays_and_cancels(world, board)
     assert command(primary, "INFO", "replication").count("state=online") == 2
