@@ -256,6 +256,9 @@ async def test_pages_neither_miss_a_member_nor_count_one_twice(unswept):
     assert (first.dropped_tasks, second.dropped_tasks, second.cursor) == (200, 30, None)
     assert sum(first.outcomes.values()) + sum(second.outcomes.values()) == 260
 
+    await owner.cancel_group("g")
+    assert (await owner.group_receipt("g")).ended_earlier >= 230
+
 
 async def test_progress_is_told_between_pages(unswept):
     world, owner = unswept, unswept.owner
