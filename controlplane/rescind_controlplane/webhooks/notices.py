@@ -135,7 +135,7 @@ async def _look_at_group(read: Reader, stop: Awaited) -> Found:
     except Conflict:
         return Found(awaited=[from_the_start])
     left = part.unsettled - part.failed
-    stopped_again = (part.cause.group, part.cause.generation) != (latest.group, latest.generation)
+    stopped_again = not part.cause.is_group_stop(latest)
     if stopped_again or left > (0 if stop.told else part.needs_person):
         return Found(awaited=[stop])
     needs_person = stop.needs_person or left > 0

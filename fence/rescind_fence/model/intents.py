@@ -209,6 +209,10 @@ class Revocation(Struct, frozen=True):
             raise Invalid(f"malformed details of a {event.kind} event: {error}") from None
         return cls(kind, event.epoch, event.new_version, *cause, **extras)
 
+    def is_group_stop(self, stop: "Revocation") -> bool:
+        """Whether this is that stop of a group, as it was made or as it was applied to a member."""
+        return self.group is not None and (self.group, self.generation) == (stop.group, stop.generation)
+
     def where(self) -> str:
         """The scope or group that it covers, as words for a sentence. Empty for a whole intent."""
         if self.turn:

@@ -108,7 +108,7 @@ def save_with_stop(edit: Edit, era: int, cause: Revocation, dropped: int) -> Txn
 def _summary(cause: Revocation, group: str, stop: Revocation, runs: int, dropped: int) -> Summary:
     if cause.group not in (group, stop.group):
         return Summary(Standing.ALREADY_ENDED)
-    if (cause.group, cause.generation) != (stop.group, stop.generation):
+    if not cause.is_group_stop(stop):
         return Summary(Standing.STOPPED_EARLIER)
     return Summary(Standing.STOPPED, runs, dropped)
 

@@ -115,7 +115,7 @@ class Account(NamedTuple):
         return cause.kind in ENDINGS and hold.version - (hold.kind in WITHDRAWALS) > cause.version
 
     def ended_before(self, stop: Revocation) -> bool:
-        return (self.cause.group, self.cause.generation) != (stop.group, stop.generation)
+        return not self.cause.is_group_stop(stop)
 
     def runs(self, stop: Revocation) -> dict[RunState, int]:
         """A stop takes no credit for runs that were over before it."""

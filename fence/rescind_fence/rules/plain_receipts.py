@@ -55,11 +55,7 @@ def unapproved(cause: Revocation, approval: Approval, state: intents.State) -> V
 
 def overtaken(cause: Revocation, state: intents.State) -> bool:
     """Whether the stop is no longer what holds its scope."""
-    of_group = cause.group, cause.generation
-    return not any(
-        hold.epoch == cause.epoch or (cause.group is not None and (hold.group, hold.generation) == of_group)
-        for hold in _holds(state)
-    )
+    return not any(hold.epoch == cause.epoch or hold.is_group_stop(cause) for hold in _holds(state))
 
 
 def stopped_again(cause: Revocation, state: intents.State) -> bool:
