@@ -18,7 +18,7 @@ from rescind._connection.wakeups import Wakeups
 from rescind._connection.watcher import Watcher
 from rescind._effects.effect import Effect
 from rescind._shared import fork
-from rescind._shared.background import Tasks
+from rescind._shared.background import Delayed, Tasks
 from rescind._shared.discovery import Profile
 from rescind._shared.nats_connection import NatsConnection
 from rescind_fence import subjects
@@ -26,6 +26,9 @@ from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.tokens import Hello, Principal
 
 log = logging.getLogger("rescind")
+
+# A run that stops within this says so, and when it learned, in one request.
+_PROMPT_SECONDS = 0.05
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Session:
     reports: Tasks = field(default_factory=Tasks)
     # What may never end, such as an effect that overran its timeout. Closing cancels these.
     background: Tasks = field(default_factory=Tasks)
+    acknowledgements: Delayed = field(default_factory=lambda: Delayed(_PROMPT_SECONDS))
     # By intent and stem: the tool calls under way, for `tools/_identity.py`.
     identical_calls: dict[tuple[str, str], Any] = field(default_factory=dict)
 

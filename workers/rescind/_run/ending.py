@@ -8,6 +8,7 @@ import anyio
 from rescind._effects.invoke import describe
 from rescind._errors import Revoked
 from rescind._run.state import RunState
+from rescind._shared.background import until_done
 from rescind._values import redact
 from rescind_fence import limits
 from rescind_fence.errors import RescindError
@@ -74,8 +75,10 @@ async def end_run(state: RunState, error: BaseException | None) -> None:
     if error is not None and not isinstance(error, Exception):
         return
     await state.wait_for_work()
-    patience = _STOPPED_CLOSE_SECONDS if state.token.revoked else state.session.caller.timeout
-    await asyncio.wait([leaving], timeout=patience)
+    if state.token.revoked:
+        # In a mass stop, let every other body stop before this one sets up its wait.
+        await asyncio.sleep(0)
+    await until_done(leaving, _STOPPED_CLOSE_SECONDS if state.token.revoked else state.session.caller.timeout)
     if state.token.revoked:
         stop = state.token._error()
         raise stop from (None if isinstance(error, type(stop)) else error)

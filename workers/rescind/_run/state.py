@@ -32,8 +32,6 @@ T = TypeVar("T")
 Answer = TypeVar("Answer", bound=Opened)
 Refusable = TypeVar("Refusable", bound="_MayRefuse")
 
-# A run that stops within this says so, and when it learned, in one request.
-_PROMPT_SECONDS = 0.05
 # Added to the window that the control plane is told, so that a kill at its end comes before "blocked".
 _KILL_SECONDS = 1.0
 _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
@@ -301,7 +299,7 @@ class RunState:
             self.activities.stop(gently=gently)
         if cause and not self._learned:
             self._learned = self._learn(cause, via)
-            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
+            self.session.acknowledgements.add(self.acknowledge)
         if fired:
             with self._span(cause, via):
                 for callback in self.on_stop:
@@ -344,7 +342,7 @@ class RunState:
 
     def _busy(self, seconds: float) -> None:
         if self._learned and not seconds:
-            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
+            self.session.acknowledgements.add(self.acknowledge)
 
     @property
     def _reporter(self) -> RunReporter:

@@ -6,7 +6,7 @@ through anyio's shields. A task group would also wrap the user's own exceptions 
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -45,6 +45,31 @@ class Tasks:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) is not None:
             log.error("a background task failed", exc_info=error)
+
+
+class Delayed:
+    """Makes calls after a delay. Those that are added in one pass of the event loop share a timer.
+
+    It starts in the next pass, so however long the first took, the tasks that it woke run before the calls.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._calls: list[Callable[[], object]] = []
+
+    def add(self, call: Callable[[], object]) -> None:
+        if not self._calls:
+            asyncio.get_running_loop().call_soon(self._start)
+        self._calls.append(call)
+
+    def _start(self) -> None:
+        calls, self._calls = self._calls, []
+
+        def make() -> None:
+            for call in calls:
+                call()
+
+        asyncio.get_running_loop().call_later(self._seconds, make)
 
 
 async def until_done(future: asyncio.Future[Any], seconds: float | None = None) -> None:
