@@ -148,6 +148,20 @@ async def test_a_loop_that_never_wakes_does_not_hold_its_task_from_the_next_vers
     assert (await world.owner.result(intent, task, wait=PATIENCE)).value == 2
 
 
+@pytest.mark.parametrize("passes", [0, 3])
+async def test_nor_does_a_loop_that_hangs_once_it_has_heard_of_the_stop(world, tmp_path, passes):
+    hung = await world.crew(stop_window=0.1)
+    world.callback(hung.kill)
+    intent, task = await submit(world, "hangs_as_it_stops", tmp_path, passes=passes)
+    await until(lambda: notes(tmp_path, "waiting"))
+    await world.crew()
+    await world.owner.supersede(intent, "Pay 450", expected_version=1)
+    assert (await world.owner.result(intent, task, wait=PATIENCE)).value == 2
+    assert (
+        len(await world.events(intent, "run_learned")) == len(await world.events(intent, "run_blocked")) == 1
+    )
+
+
 async def test_a_process_that_is_frozen_while_blocked_loses_its_lease(world, tmp_path):
     crew = await world.crew(lease=LEASE)
     intent, task = await submit(world, "blocks", tmp_path)

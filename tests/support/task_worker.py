@@ -195,6 +195,25 @@ async def hangs_once(run, folder: str):
 
 
 @worker.task
+async def hangs_as_it_stops(run, folder: str, passes: int):
+    """With `passes`, the loop hangs that many passes after the task has stopped."""
+
+    def hang(passes):
+        if passes:
+            asyncio.get_running_loop().call_soon(hang, passes - 1)
+        else:
+            time.sleep(3600)
+
+    if run.version == 1:
+        note(folder, "waiting")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            hang(passes)
+    return run.version
+
+
+@worker.task
 async def holds_the_gil(run, microseconds: int):
     ctypes.PyDLL(None).usleep(microseconds)
 

@@ -40,6 +40,7 @@ class Watched(Protocol):
 
     def hear(self, revocation: Revocation, via: Channel) -> None: ...
     def hear_from_thread(self, revocation: Revocation) -> RunNews | None: ...
+    def acknowledge_from_thread(self) -> RunNews | None: ...
     def stop(self, cause: Revocation | None, via: Channel) -> None: ...
 
 
@@ -56,7 +57,7 @@ class Renewal:
         recent = time.monotonic() - self._lease_seconds
         self.renewed_at = {id: at for id, at in self.renewed_at.items() if at > recent}
         await asyncio.gather(self._renew_open(caller, runs, leaving), self._renew_opening(caller, runs))
-        await self._acknowledge(caller)
+        await self._acknowledge(caller, [run for run in (*runs, *leaving) if run.lease])
 
     async def _renew_open(self, caller: Caller, runs: Sequence[Watched], leaving: Sequence[Watched]) -> None:
         listening = set(runs)
@@ -117,8 +118,14 @@ class Renewal:
         )
         return missed, lost
 
-    async def _acknowledge(self, caller: Caller) -> None:
+    async def _acknowledge(self, caller: Caller, runs: Sequence[Watched]) -> None:
         """This starts a run's stop window, or a loop that never wakes would hold its task for good."""
+        # Without those left from an earlier block whose runs have gone, which would hold up the rest.
+        self._acknowledgements = {
+            run.name: news
+            for run in runs
+            if (news := run.acknowledge_from_thread() or self._acknowledgements.get(run.name))
+        }
         batch = list(self._acknowledgements.values())[: limits.BATCH]
         if not batch:
             return

@@ -110,7 +110,7 @@ class RunState:
         # Revocations that came while the run was opening. None once it is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
         self._learned: runs.Learned | None = None
-        self._owned = False
+        self._owned = self._acknowledged_from_thread = False
         # Nothing more may start; and the control plane has been, or is being, told of the end.
         self.closed = self._left = False
         # It completed the intent, which no later stop applies to.
@@ -260,8 +260,14 @@ class RunState:
             return None
         self.token._fire_from_thread(revocation, Channel.HEARTBEAT)
         self.window.open()
-        learned = self._learned or self._learn(revocation, Channel.HEARTBEAT)
-        return RunNews(self.name, learned, self.window.left + _KILL_SECONDS)
+        return self._acknowledgement(self._learned or self._learn(revocation, Channel.HEARTBEAT))
+
+    def acknowledge_from_thread(self) -> RunNews | None:
+        """Once, for a stop that the loop heard itself. It may have been blocked before it could say so."""
+        if not self._learned or self._acknowledged_from_thread:
+            return None
+        self._acknowledged_from_thread = True
+        return self._acknowledgement(self._learned)
 
     def _count(self, revocation: Revocation) -> None:
         # Assignments that bear repeating, since two threads may count the same one.
@@ -336,9 +342,10 @@ class RunState:
 
     def acknowledge(self) -> asyncio.Task[object] | None:
         """Report that the run has learned of its stop, and how long its stop window has left."""
-        if not self._learned:
-            return None
-        return self._report(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
+        return self._report(self._acknowledgement(self._learned)) if self._learned else None
+
+    def _acknowledgement(self, learned: runs.Learned) -> RunNews:
+        return RunNews(self.name, learned, self.window.left + _KILL_SECONDS)
 
     def _busy(self, seconds: float) -> None:
         if self._learned and not seconds:
