@@ -32,6 +32,7 @@ def footprints(import_seconds: float, run: Footprint, task: Footprint, operation
         ["Figure", "Target", "Result"],
         ([what, f"{most}{unit}", judged(figure, most, unit)] for what, figure, most, unit in rows),
     )
+    say(f"An idle run takes {run.redis / KIB:.1f} KiB in Redis, with its intent.")
 
 
 def heartbeats(by_runs: Sequence[Beating], by_connections: Sequence[Beating]) -> None:
