@@ -11,6 +11,7 @@ from rescind_controlplane.webhooks.messages import Message
 from rescind_controlplane.webhooks.reading import GroupCounts
 from rescind_fence import timestamps
 from rescind_fence.errors import Invalid
+from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.webhooks import Delivery, WebhookEvent, origin
 from rescind_fence.records.webhooks import Awaited, Endpoint, Health, Notice, Queue, Queued
 from rescind_fence.rules import webhooks as rules
@@ -112,7 +113,8 @@ async def test_each_sort_has_its_own_digest_which_links_to_where_they_can_be_see
 
 
 async def test_a_stop_of_many_pages_is_told_once_only_a_person_is_left_and_when_it_is_given_up():
-    cause = SimpleNamespace(group="g", generation=1)
+    at = timestamps.to_date(NOW)
+    cause = Revocation(StopKind.CANCELLED, 0, 0, "", "ana", "user", "", at, "", group="g", generation=1)
     # How many operations of each page are being checked, and how many wait for a person.
     pages, now = [(0, 1), (1, 0), (0, 0)], NOW
 
