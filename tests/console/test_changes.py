@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.situations import ask_approval
@@ -101,6 +102,28 @@ async def test_a_group_stop_counts_beforehand_and_gives_progress_and_a_receipt(w
     await dialog.get_by_label("to confirm").fill("everything")
     await button(dialog, "Stop 211 intents").click()
     await world.status_becomes(outsider, "cancelled")
+
+
+@in_chromium
+@pytest.mark.parametrize("width", [1280, 375])
+@pytest.mark.parametrize("of_group", [False, True])
+async def test_the_stop_button_stays_in_its_place_when_the_count_arrives(world, tabs, of_group, width):
+    intent, counted = await world.intent(groups=["west"]), asyncio.Event()
+    page = await tabs.signed_in(at("west", "groups") if of_group else at(intent))
+    await page.set_viewport_size({"width": width, "height": 900})
+
+    async def hold(route):
+        await counted.wait()
+        await route.continue_()
+
+    await page.route(re.compile("/impact"), hold)
+    dialog = await opened(page, "Stop…")
+    stop = button(dialog, "Stop 1 intent" if of_group else "Stop")
+    await expect(dialog).to_contain_text("Counted 0 so far" if of_group else "Runs to stopWaiting")
+    before = await stop.bounding_box()
+    counted.set()
+    await expect(dialog).to_contain_text("Counted all" if of_group else "Runs to stop0")
+    assert await stop.bounding_box() == pytest.approx(before, abs=2)
 
 
 async def test_a_lost_connection_is_shown_and_the_stream_resumes_where_it_broke(browser, own, worlds, board):

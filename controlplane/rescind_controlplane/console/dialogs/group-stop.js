@@ -50,10 +50,11 @@ export function stopGroup(page, group, action) {
   function counting() {
     const counted = total.intents + total.already_ended;
     if (failure) return notice("warn", "The count is incomplete: ", text(failure.message), ".");
-    if (finished)
-      return h("p.muted", `Counted all ${number(counted)}; ${number(total.already_ended)} had ended.`);
-    const words = `Counted ${number(counted)} so far, so these figures will grow. You need not wait.`;
-    return [meter("Counted", counted, size()), h("p.muted", words)];
+    // Both take a meter and one line, so that Stop does not move from under the pointer.
+    const words = finished
+      ? `Counted all ${number(counted)}; ${number(total.already_ended)} had ended.`
+      : `Counted ${number(counted)} so far. No need to wait.`;
+    return [finished ? meter("Counted", 1, 1) : meter("Counted", counted, size()), h("p.muted", words)];
   }
 
   const act = () => dialog.change.send(`${group.where}/${action}`, { reason: dialog.value("reason") });

@@ -11,10 +11,16 @@ const FIGURES = [
   ["committed_operations", "Already took effect", "effect"],
 ];
 
-export function figures(rows) {
-  const figure = ([label, n, tone]) => h("div", { class: n > 0 && tone }, h("dt", label), h("dd", number(n)));
+const counting = () => h("span.spinner", { role: "img", "aria-label": "Counting" });
+
+function figures(rows) {
+  const figure = ([label, n, tone]) =>
+    h("div", { class: n > 0 && tone }, h("dt", label), h("dd", n === null ? counting() : number(n)));
   return h("dl.figures", rows.map(figure));
 }
+
+/** As large as the figures that replace it, so that Stop does not move from under the pointer. */
+export const uncounted = () => figures(FIGURES.map(([, label]) => [label, null]));
 
 export function impactFigures(impact) {
   const { observed } = impact;

@@ -4,8 +4,8 @@
 import { get, messageOf, path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
-import { field, input, loading, notice } from "../parts.js";
-import { impactFigures } from "./impact.js";
+import { field, input, notice } from "../parts.js";
+import { impactFigures, uncounted } from "./impact.js";
 import { ScopeField } from "./scope-field.js";
 
 const ACTIONS = {
@@ -42,7 +42,7 @@ export function stop(page, model, action, scope = "") {
   }
 
   function impact() {
-    if (preview.asked !== dialog.value("scope")) return loading("Counting what this would touch…");
+    if (preview.asked !== dialog.value("scope")) return uncounted();
     if (preview.error)
       return notice("warn", "The impact is not known: ", text(messageOf(preview.error)), ".");
     return impactFigures(preview.impact);
