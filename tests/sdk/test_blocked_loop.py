@@ -9,6 +9,7 @@ import pytest
 
 import rescind
 from rescind import TaskCall
+from rescind_fence import limits
 from tests.sdk.test_stopping import submit
 from tests.support.harness import PATIENCE, answers, endings, until
 from tests.support.task_worker import note, notes
@@ -160,6 +161,73 @@ async def test_nor_does_a_loop_that_hangs_once_it_has_heard_of_the_stop(world, t
     assert (
         len(await world.events(intent, "run_learned")) == len(await world.events(intent, "run_blocked")) == 1
     )
+
+
+async def test_nor_does_one_that_was_blocked_during_an_effect_and_hangs_after_it(world, tmp_path):
+    hung = await world.crew(stop_window=0.1)
+    world.callback(hung.kill)
+    intent, task = await submit(world, "hangs_after_its_effect", tmp_path)
+    await until(lambda: notes(tmp_path, "effect began"))
+    await submit(world, "blocks_until_told", tmp_path)
+    await until(lambda: notes(tmp_path, "blocking"))
+    await world.owner.supersede(intent, "Pay 450", expected_version=1)
+    await until(lambda: world.events(intent, "run_learned"))
+    note(tmp_path, "unblock")
+    await world.crew()
+    note(tmp_path, "end effect")
+    assert (await world.owner.result(intent, task, wait=PATIENCE)).value == 2
+
+
+@pytest.mark.parametrize(("passes", "ending"), [(0, "abandoned"), (3, "drained")])
+async def test_a_drain_that_hangs_the_loop_lets_every_task_move(world, tmp_path, passes, ending):
+    hung = await world.crew(stop_window=0.1)
+    world.callback(hung.kill)
+    prompt = await submit(world, "waits", tmp_path)
+    await until(lambda: notes(tmp_path, "waiting"))
+    hanging = await submit(world, "hangs_as_it_stops", tmp_path, passes=passes)
+    await until(lambda: len(notes(tmp_path, "waiting")) == 2)
+    hung.process.terminate()
+    for intent, task in (hanging, prompt):
+        assert endings(await world.task_when(intent, task, "queued")) == [ending]
+
+
+async def test_the_window_of_an_isolated_task_counts_from_an_effect_that_began_in_the_block(world, tmp_path):
+    hung = await world.crew(stop_window=0.1)
+    world.callback(hung.kill)
+    world.callback(note, tmp_path, "end effect")
+    intent, _ = await submit(world, "acts_apart_when_told", tmp_path)
+    await until(lambda: notes(tmp_path, "waiting"))
+    neighbour, _ = await submit(world, "blocks_until_told", tmp_path)
+    await until(lambda: notes(tmp_path, "blocking"))
+    note(tmp_path, "act")
+    await until(lambda: notes(tmp_path, "effect began"))
+
+    await world.owner.cancel(intent)
+    await until(lambda: world.events(intent, "run_learned"))
+    # A window that opened later, and has no effect to wait for.
+    await world.owner.cancel(neighbour)
+    await until(lambda: world.events(neighbour, "run_blocked"))
+    assert not await world.events(intent, "run_blocked")
+    note(tmp_path, "end effect")
+    await until(lambda: world.events(intent, "run_blocked"))
+
+
+async def test_more_stops_than_fit_a_batch_are_each_acknowledged_once(world, tmp_path):
+    count = limits.BATCH + 2
+    hung = await world.crew(stop_window=0.1, concurrency=count + 1)
+    world.callback(hung.kill)
+    intent, call = await world.intent(), TaskCall("waits", {"folder": str(tmp_path)})
+    await world.owner.submit_many([call] * count, intent, version=1)
+    await until(lambda: len(notes(tmp_path, "waiting")) == count)
+    await submit(world, "blocks_until_told", tmp_path)
+    await until(lambda: notes(tmp_path, "blocking"))
+    await world.owner.cancel(intent)
+
+    async def all_blocked():
+        return len(await world.events(intent, "run_blocked")) == count
+
+    await until(all_blocked)
+    assert len(await world.events(intent, "run_learned")) == count
 
 
 async def test_a_process_that_is_frozen_while_blocked_loses_its_lease(world, tmp_path):

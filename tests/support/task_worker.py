@@ -45,8 +45,14 @@ def slow(op, folder: str) -> str:
     return "done"
 
 
+@rescind.effect(timeout=3600)
+def very_slow(op, folder: str) -> None:
+    note(folder, "effect began")
+    wait_for(folder, "end effect")
+
+
 charge = charge_effect(settings.pop("bank", 0))
-worker = rescind.Worker(effects=[charge, unlock, slow], **{"timeout": 20} | settings)
+worker = rescind.Worker(effects=[charge, unlock, slow, very_slow], **{"timeout": 20} | settings)
 
 
 @worker.task
@@ -55,6 +61,12 @@ async def pay(run, folder: str):
     note(folder, "waiting")
     await asyncio.to_thread(wait_for, folder, f"go {os.getpid()}")
     return await run.perform(charge(run.intent.id, 500), key=f"pay-{os.getpid()}")
+
+
+@worker.task
+async def waits(run, folder: str):
+    note(folder, "waiting")
+    await asyncio.Event().wait()
 
 
 @worker.task
@@ -211,6 +223,29 @@ async def hangs_as_it_stops(run, folder: str, passes: int):
         finally:
             hang(passes)
     return run.version
+
+
+@worker.task
+async def hangs_after_its_effect(run, folder: str):
+    if run.version == 1:
+        try:
+            await run.perform(very_slow(folder), key="slow")
+        finally:
+            time.sleep(3600)  # noqa: ASYNC251
+    return run.version
+
+
+@worker.task
+async def blocks_until_told(run, folder: str):
+    note(folder, "blocking")
+    wait_for(folder, "unblock")
+
+
+@worker.task(isolation="process")
+def acts_apart_when_told(run, folder: str):
+    note(folder, "waiting")
+    wait_for(folder, "act")
+    run.perform(very_slow(folder), key="slow")
 
 
 @worker.task

@@ -4,6 +4,7 @@ The runs belong to that loop, which may wake at any moment, so only their thread
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,6 +27,8 @@ from rescind_fence.model.runs import (
 )
 
 HEARTBEAT_BATCH = 250
+# A stop window is reported again if it ends sooner than was said, by more than this.
+_SOONER_SECONDS = 0.1
 
 
 class Watched(Protocol):
@@ -39,8 +42,8 @@ class Watched(Protocol):
     heard_through: int
 
     def hear(self, revocation: Revocation, via: Channel) -> None: ...
-    def hear_from_thread(self, revocation: Revocation) -> RunNews | None: ...
-    def acknowledge_from_thread(self) -> RunNews | None: ...
+    def hear_from_thread(self, revocation: Revocation) -> None: ...
+    def news_from_thread(self) -> RunNews | None: ...
     def stop(self, cause: Revocation | None, via: Channel) -> None: ...
 
 
@@ -51,13 +54,14 @@ class Renewal:
         # When each lease's latest renewal was sent, for runs whose opening the loop has yet to hear of.
         self.renewed_at: dict[str, float] = {}
         self._opening: dict[RunName, str] = {}
-        self._acknowledgements: dict[RunName, RunNews] = {}
+        # When each run's stop window was said to end.
+        self._told: dict[RunName, float] = {}
 
     async def beat(self, caller: Caller, runs: Sequence[Watched], leaving: Sequence[Watched]) -> None:
         recent = time.monotonic() - self._lease_seconds
         self.renewed_at = {id: at for id, at in self.renewed_at.items() if at > recent}
         await asyncio.gather(self._renew_open(caller, runs, leaving), self._renew_opening(caller, runs))
-        await self._acknowledge(caller, [run for run in (*runs, *leaving) if run.lease])
+        await self._report_stops(caller, [run for run in (*runs, *leaving) if run.lease])
 
     async def _renew_open(self, caller: Caller, runs: Sequence[Watched], leaving: Sequence[Watched]) -> None:
         listening = set(runs)
@@ -71,8 +75,7 @@ class Renewal:
         for run, lease in held:
             # Revocations first: they say more than a lost lease does.
             for revocation in missed.get(run.intent, ()) if run in listening else ():
-                if news := run.hear_from_thread(revocation):
-                    self._acknowledgements[run.name] = news
+                run.hear_from_thread(revocation)
             if lease.id in lost and run in listening:
                 run.token._fire_from_thread(None, Channel.HEARTBEAT)
         for lease in {lease for _, lease in held if lease.id in lost}:
@@ -118,22 +121,30 @@ class Renewal:
         )
         return missed, lost
 
-    async def _acknowledge(self, caller: Caller, runs: Sequence[Watched]) -> None:
-        """This starts a run's stop window, or a loop that never wakes would hold its task for good."""
-        # Without those left from an earlier block whose runs have gone, which would hold up the rest.
-        self._acknowledgements = {
-            run.name: news
-            for run in runs
-            if (news := run.acknowledge_from_thread() or self._acknowledgements.get(run.name))
-        }
-        batch = list(self._acknowledgements.values())[: limits.BATCH]
-        if not batch:
-            return
-        # On any other error it is left to the loop, which acknowledges each stop in its turn.
-        with suppress(RescindError):
+    async def _report_stops(self, caller: Caller, runs: Sequence[Watched]) -> None:
+        """Without this, a loop that never wakes would hold its stopped tasks for good."""
+        self._told = {run.name: self._told[run.name] for run in runs if run.name in self._told}
+        due: dict[RunName, RunNews] = {}
+        ends: dict[RunName, float] = {}
+        for run in runs:
+            if news := run.news_from_thread():
+                ends[run.name] = 0 if news.window_seconds is None else time.monotonic() + news.window_seconds
+                if ends[run.name] < self._told.get(run.name, math.inf) - _SOONER_SECONDS:
+                    due[run.name] = news
+
+        async def tell(batch: list[RunNews]) -> None:
+            """What is not delivered is still due at the next heartbeat."""
             try:
                 await caller.call(TellRuns(batch))
-            except Unavailable:
-                return
-        for news in batch:
-            del self._acknowledgements[news.name]
+            except RescindError as error:
+                if len(batch) > 1 and not isinstance(error, Unavailable):
+                    # One run's trouble must not cost the others their reports.
+                    await asyncio.gather(*(tell([news]) for news in batch))
+            else:
+                self._told.update((news.name, ends[news.name]) for news in batch)
+
+        waiting, next_heartbeat = list(due.values()), time.monotonic() + self._interval
+        for at in range(0, len(waiting), limits.BATCH):
+            await tell(waiting[at : at + limits.BATCH])
+            if time.monotonic() > next_heartbeat:
+                break

@@ -110,7 +110,9 @@ class RunState:
         # Revocations that came while the run was opening. None once it is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
         self._learned: runs.Learned | None = None
-        self._owned = self._acknowledged_from_thread = False
+        self._learned_by_thread: runs.Learned | None = None
+        self._outcome: RunOutcome | None = None
+        self._owned = False
         # Nothing more may start; and the control plane has been, or is being, told of the end.
         self.closed = self._left = False
         # It completed the intent, which no later stop applies to.
@@ -170,6 +172,7 @@ class RunState:
 
     def close(self, outcome: RunOutcome) -> asyncio.Task[None]:
         """End the run, once its effects and steps have ended."""
+        self._outcome = self._outcome or outcome
         self.conclude(outcome)
         return self.session.reports.spawn(self._leave(outcome))
 
@@ -248,26 +251,31 @@ class RunState:
                 self._report(RunNews(self.name, self._learn(revocation, via)))
                 self._pass_on(revocation.scope, revocation.kind)
 
-    def hear_from_thread(self, revocation: Revocation) -> RunNews | None:
-        """While the loop is blocked. If this stops the run, gives the acknowledgement to send."""
+    def hear_from_thread(self, revocation: Revocation) -> None:
+        """As `hear`, while the loop is blocked."""
         if self._early is not None or 0 < revocation.epoch <= self.heard_through:
-            return None
+            return
         stops = self.is_stopped_by(revocation)
         if revocation.epoch or stops:
             self.session.loop.call_soon_threadsafe(self.hear, revocation, Channel.HEARTBEAT)
         self._count(revocation)
-        if not stops:
-            return None
-        self.token._fire_from_thread(revocation, Channel.HEARTBEAT)
-        self.window.open()
-        return self._acknowledgement(self._learned or self._learn(revocation, Channel.HEARTBEAT))
+        if stops:
+            self.token._fire_from_thread(revocation, Channel.HEARTBEAT)
+            self.window.open()
+            self._learned_by_thread = self._learned_by_thread or self._learn(revocation, Channel.HEARTBEAT)
 
-    def acknowledge_from_thread(self) -> RunNews | None:
-        """Once, for a stop that the loop heard itself. It may have been blocked before it could say so."""
-        if not self._learned or self._acknowledged_from_thread:
+    def news_from_thread(self) -> RunNews | None:
+        """What the blocked loop should have reported of the run's stop by now."""
+        if not self.window.is_open:
             return None
-        self._acknowledged_from_thread = True
-        return self._acknowledgement(self._learned)
+        left = self.window.end_from_thread() - time.monotonic()
+        if learned := self._learned or self._learned_by_thread:
+            return RunNews(self.name, learned, max(left, 0) + _KILL_SECONDS)
+        if self.token.kind is not StopKind.DRAINED or left + _KILL_SECONDS > 0:
+            return None
+        # A drain fences nothing, so its task is held until the run's end is reported.
+        outcome = None if self.effects or self.activities else self._outcome
+        return RunNews(self.name, run_outcome=outcome or RunOutcome(runs.Ending.ABANDONED))
 
     def _count(self, revocation: Revocation) -> None:
         # Assignments that bear repeating, since two threads may count the same one.
@@ -342,10 +350,9 @@ class RunState:
 
     def acknowledge(self) -> asyncio.Task[object] | None:
         """Report that the run has learned of its stop, and how long its stop window has left."""
-        return self._report(self._acknowledgement(self._learned)) if self._learned else None
-
-    def _acknowledgement(self, learned: runs.Learned) -> RunNews:
-        return RunNews(self.name, learned, self.window.left + _KILL_SECONDS)
+        if not self._learned:
+            return None
+        return self._report(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
 
     def _busy(self, seconds: float) -> None:
         if self._learned and not seconds:

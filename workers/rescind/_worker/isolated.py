@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import types
 from typing import cast
 
@@ -70,7 +71,9 @@ async def _run(
         state = RunState(session, authority.intent, authority.run)
         state.attach(started)
         state.task = started.task
-        state.window.on_busy = lambda seconds: isolation.send(writer, isolation.ChildReport(busy_for=seconds))
+        state.window.on_busy = lambda seconds: isolation.send(
+            writer, isolation.ChildReport(busy_for=seconds, at=time.monotonic())
+        )
         state.on_idle = lambda idle: isolation.send(writer, isolation.ChildReport(idle=idle))
         state.on_stop.add(
             lambda: isolation.send(

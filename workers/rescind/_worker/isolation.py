@@ -6,6 +6,7 @@ effects and steps. They exchange lines of JSON over a socket pair.
 
 import asyncio
 import contextlib
+import functools
 import socket
 import sys
 from typing import Any
@@ -56,6 +57,8 @@ class StopNotice(Struct):
 
 class ChildReport(Struct, omit_defaults=True):
     busy_for: float | None = None
+    # When that was said, on the monotonic clock, which the processes share.
+    at: float = 0
     idle: bool | None = field(default=None, name="resting")
     # A stop that the child came to know of by itself: from the gate, or by handing off.
     stopped: StopNotice | None = None
@@ -91,6 +94,8 @@ async def attempt(
         unless_kept.callback(child.kill)
         reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
         stack.callback(writer.close)
+        state.window.peek = functools.partial(_unread_busy_until, ours)
+        stack.callback(setattr, state.window, "peek", None)
         session = state.session
         send(
             writer,
@@ -162,6 +167,18 @@ async def _listen(state: RunState, reader: asyncio.StreamReader) -> RunOutcome |
                 apply_notice(state, report.stopped)
             if report.outcome:
                 return report.outcome
+    return None
+
+
+def _unread_busy_until(channel: socket.socket) -> float | None:
+    """From the child's latest report of its effects, which is left in the socket for the loop."""
+    # Nothing may be waiting, and the loop may have read a part of the first line.
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        *lines, _ = channel.recv(LINE_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT).split(b"\n")
+        for line in reversed(lines):
+            report = msgspec.json.decode(line, type=ChildReport)
+            if report.busy_for is not None:
+                return report.at + report.busy_for
     return None
 
 
