@@ -4,7 +4,7 @@ import asyncio
 import functools
 import os
 import shutil
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 import pytest
@@ -131,10 +131,12 @@ async def alter(page, pattern, change):
     """Pass the control plane's answers at these addresses through `change`."""
 
     async def altered(route):
-        # A poll may be on its way when the page is closed.
-        with suppress(Error):
+        try:
             # The control plane may close an idle connection just as it is used again.
             answer = await route.fetch(max_retries=2)
             await route.fulfill(response=answer, json=change(await answer.json()))
+        except Error:
+            # A poll was on its way when the page closed. Playwright waits for good on an unhandled route.
+            await route.fallback()
 
     await page.route(pattern, altered)
