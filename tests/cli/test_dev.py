@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ import redis
 import rescind
 from rescind_controlplane.devtools.local import programs
 from rescind_controlplane.devtools.local.launch import RESCIND
-from rescind_controlplane.devtools.local.servers import Redis
+from rescind_controlplane.devtools.local.servers import HOST, Redis, free_port
 from tests.conftest import MARK, assert_all_end, marked
 
 
@@ -172,3 +173,11 @@ def test_serve_refuses_to_start_with_credentials_that_cannot_work(deployment, wr
     ended = subprocess.run([*RESCIND, "serve", "--role", "gate", *urls], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (5, "")
     assert wrong in ended.stderr
+
+
+def test_a_free_port_stays_claimed_and_can_be_listened_on():
+    port = free_port()
+    # The claim that keeps other processes from choosing it.
+    with socket.socket(type=socket.SOCK_DGRAM) as other, pytest.raises(OSError, match="in use"):
+        other.bind((HOST, port))
+    socket.create_server((HOST, port)).close()

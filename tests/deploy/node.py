@@ -2,7 +2,6 @@
 
 import base64
 import os
-import random
 import re
 import shlex
 import socket
@@ -16,23 +15,11 @@ import httpx
 from rescind_controlplane.devtools.local import programs
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.servers import free_port
 from tests.conftest import MARK
 from tests.deploy.chart import ROOT, pods
 
-# Beneath the ports that the system hands out, so that none is taken while its process starts.
-_PORTS = iter(random.sample(range(20_000, 32_000), 2000))
 _PATIENCE = 100
-
-
-def spare_port():
-    for port in _PORTS:
-        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
-            # The UDP port of that number is held until we exit, so that no other test process picks it.
-            claim.bind(("127.0.0.1", port))
-            socket.create_server(("127.0.0.1", port)).close()
-            claim.detach()
-            return port
-    raise AssertionError("no port is free")
 
 
 def eventually(condition):
@@ -49,7 +36,7 @@ class Machine(ExitStack):
     def __init__(self, folder, services):
         super().__init__()
         self.folder, self._count = folder, 0
-        self.ports = {port: spare_port() for port in services.values()}
+        self.ports = {port: free_port() for port in services.values()}
         self._hosts = {f"@{host}:{port}": f"@127.0.0.1:{self.ports[port]}" for host, port in services.items()}
         redis, nats = programs.find(programs.REDIS), programs.find(programs.NATS)
         self._old_nats = nats.version() < (2, 10)
@@ -73,7 +60,7 @@ class Machine(ExitStack):
         """`files` are by path, and `volumes` outlast the process."""
         self._count += 1
         (own := self.folder / f"{name}-{self._count}").mkdir()
-        ports = {port: self.ports.get(port) or spare_port() for port in ports}
+        ports = {port: self.ports.get(port) or free_port() for port in ports}
         moves = self._hosts | {"0.0.0.0": "127.0.0.1"} | {path: f"{own}{path}" for path in files}
         moves |= {str(port): str(there) for port, there in ports.items()}
         for path in volumes:

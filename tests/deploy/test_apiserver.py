@@ -12,8 +12,9 @@ import trustme
 import yaml
 
 from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.servers import free_port
 from tests.deploy.chart import CHART, POOLS, PRODUCTION, SHOP, helm, pods
-from tests.deploy.node import eventually, spare_port
+from tests.deploy.node import eventually
 from tests.support.programs import program
 
 KINDS = {
@@ -39,7 +40,7 @@ def api(tmp_path_factory):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
     authority.private_key_pem.write_to_path(folder / "accounts.pem")
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
-    store, peers, port = f"http://127.0.0.1:{spare_port()}", f"http://127.0.0.1:{spare_port()}", spare_port()
+    store, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
     url = f"https://127.0.0.1:{port}"
     etcd = {"data-dir": "etcd", "unsafe-no-fsync": "true", "listen-client-urls": store}
     etcd |= {"advertise-client-urls": store, "listen-peer-urls": peers}

@@ -14,12 +14,12 @@ import pytest
 import trustme
 
 import rescind
-from rescind_controlplane.devtools.local.servers import Nats, Redis
+from rescind_controlplane.devtools.local.servers import Nats, Redis, free_port
 from rescind_controlplane.devtools.local.topologies import Cluster, Sentinels
 from rescind_controlplane.transports.nats import permissions
 from tests.deploy import shop
 from tests.deploy.chart import PAYMENTS, ROOT, SHOP, render
-from tests.deploy.node import Machine, Node, eventually, spare_port
+from tests.deploy.node import Machine, Node, eventually
 from tests.support.harness import until
 from tests.support.nats_accounts import JwtNats
 from tests.support.programs import program
@@ -149,7 +149,7 @@ def test_it_runs_on_external_servers_that_ask_for_client_certificates(tmp_path):
     pem = {"ca.crt": authority.cert_pem, "tls.crt": leaf.cert_chain_pems[0], "tls.key": leaf.private_key_pem}
     for name, blob in pem.items():
         blob.write_to_path(tmp_path / name)
-    (ca, cert, key), port = (str(tmp_path / name) for name in pem), spare_port()
+    (ca, cert, key), port = (str(tmp_path / name) for name in pem), free_port()
     tls = {"tls_port": port, "tls_ca_cert_file": ca, "tls_cert_file": cert, "tls_key_file": key}
     nats = Nats(tmp_path / "nats", USERS)
     nats.settings["tls"] = {"ca_file": ca, "cert_file": cert, "key_file": key, "verify": True}

@@ -8,6 +8,7 @@ import pytest
 import rescind
 from rescind.testing import check_effect
 from rescind_controlplane.devtools.demo.processes import DemoProcess
+from rescind_controlplane.devtools.local.servers import free_port
 from tests.support.harness import PATIENCE, perform, states, until
 from tests.support.http_fakes import Fake
 from tests.support.sealable_service import charge_effect, paid
@@ -20,7 +21,7 @@ def start(world, role, profile=None, **job):
 
 
 async def open_till(world, folder, **options):
-    till = start(world, "serve", folder=str(folder), **options)
+    till = start(world, "serve", folder=str(folder), **{"port": free_port()} | options)
     till.port = int(await till.reaches("port"))
     till.url = f"http://127.0.0.1:{till.port}"
     return till

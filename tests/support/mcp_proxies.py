@@ -11,6 +11,7 @@ from mcp import Client, StdioServerParameters
 
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.servers import free_port
 from tests.support.paths import ROOT
 
 
@@ -32,9 +33,9 @@ class Proxies:
     def command(self, transport):
         return [sys.executable, str(ROOT / "tests/support/mcp_full_server.py"), str(self.log), transport]
 
-    async def server(self, port=0):
+    async def server(self, port=None):
         """The process, and its URL."""
-        return await self._start([*self.command("http"), str(port)], None)
+        return await self._start([*self.command("http"), str(port or free_port())], None)
 
     async def listening(self, server, *flags, **env):
         return await self._start(*await self._proxy(server, ("--listen", "0", *flags), env))

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -22,12 +23,23 @@ from rescind_fence.errors import Unavailable
 HOST = "127.0.0.1"
 CONTROL_PLANE_USER = "controlplane"
 _START_SECONDS = 120
+# Beneath the ports that the system hands out, or another socket could get one while its server restarts.
+_PORTS = range(20_000, 32_000)
+_CLAIMS_KEPT = 128
+_claims: deque[int] = deque()
 
 
 def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind((HOST, 0))
-        return int(listener.getsockname()[1])
+    """The UDP port of that number stays bound, so that no other process that calls this gets the same."""
+    for port in secrets.SystemRandom().sample(_PORTS, 100):
+        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind((HOST, port))
+            socket.create_server((HOST, port)).close()
+            _claims.append(claim.detach())
+            if len(_claims) > _CLAIMS_KEPT:
+                os.close(_claims.popleft())
+            return port
+    raise Unavailable(f"no free port was found on {HOST} from {_PORTS[0]} to {_PORTS[-1]}")
 
 
 def write_private(path: Path, text: str) -> None:
