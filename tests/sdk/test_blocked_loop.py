@@ -10,7 +10,7 @@ import pytest
 import rescind
 from rescind import TaskCall
 from rescind_fence import limits
-from tests.sdk.test_stopping import submit
+from tests.sdk.test_stopping import gone, submit
 from tests.support.harness import PATIENCE, answers, endings, until
 from tests.support.task_worker import note, notes
 
@@ -191,11 +191,36 @@ async def test_a_drain_that_hangs_the_loop_lets_every_task_move(world, tmp_path,
         assert endings(await world.task_when(intent, task, "queued")) == [ending]
 
 
+async def test_nor_does_it_hold_a_task_that_was_handing_off(world, tmp_path):
+    hung = await world.crew(stop_window=0.1)
+    world.callback(hung.kill)
+    intent, task = await submit(world, "hands_off_slowly", tmp_path)
+    await submit(world, "hangs_as_it_stops", tmp_path, passes=0)
+    await until(lambda: notes(tmp_path, "handing off") and notes(tmp_path, "waiting"))
+    hung.process.terminate()
+    assert endings(await world.task_when(intent, task, "queued")) == ["abandoned"]
+
+
+async def test_nor_does_it_lose_the_result_of_an_isolated_task_that_had_finished(world, tmp_path):
+    hung = await world.crew(stop_window=0.1)
+    world.callback(hung.kill)
+    intent, task = await submit(world, "returns_apart_when_told", tmp_path)
+    child = await until(lambda: notes(tmp_path, "child"))
+    await submit(world, "blocks_and_hangs_as_it_stops", tmp_path)
+    await until(lambda: notes(tmp_path, "blocking"))
+    note(tmp_path, "act")
+    await until(lambda: gone(child))
+    hung.process.terminate()
+    note(tmp_path, "unblock")
+    assert (await world.owner.result(intent, task, wait=PATIENCE)).value == "first"
+
+
 async def test_the_window_of_an_isolated_task_counts_from_an_effect_that_began_in_the_block(world, tmp_path):
     hung = await world.crew(stop_window=0.1)
     world.callback(hung.kill)
     world.callback(note, tmp_path, "end effect")
-    intent, _ = await submit(world, "acts_apart_when_told", tmp_path)
+    # More reports of effects than a socket holds.
+    intent, _ = await submit(world, "acts_apart_when_told", tmp_path, before=160)
     await until(lambda: notes(tmp_path, "waiting"))
     neighbour, _ = await submit(world, "blocks_until_told", tmp_path)
     await until(lambda: notes(tmp_path, "blocking"))

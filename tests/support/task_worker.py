@@ -11,6 +11,8 @@ import sys
 import time
 from pathlib import Path
 
+import anyio
+
 import rescind
 from tests.support.shop import charge_effect
 
@@ -242,10 +244,39 @@ async def blocks_until_told(run, folder: str):
 
 
 @worker.task(isolation="process")
-def acts_apart_when_told(run, folder: str):
+def acts_apart_when_told(run, folder: str, before: int):
     note(folder, "waiting")
     wait_for(folder, "act")
+    for number in range(before):
+        run.perform(unlock(folder, "door"), key=f"door-{number}")
     run.perform(very_slow(folder), key="slow")
+
+
+@worker.task(isolation="process")
+def returns_apart_when_told(run, folder: str):
+    note(folder, "child")
+    wait_for(folder, "act")
+    return "first"
+
+
+@worker.task
+async def blocks_and_hangs_as_it_stops(run, folder: str):
+    note(folder, "blocking")
+    wait_for(folder, "unblock")
+    try:
+        await asyncio.Event().wait()
+    finally:
+        time.sleep(3600)  # noqa: ASYNC251
+
+
+@worker.task
+async def hands_off_slowly(run, folder: str):
+    try:
+        await run.handoff()
+    finally:
+        note(folder, "handing off")
+        with anyio.CancelScope(shield=True):
+            await asyncio.Event().wait()
 
 
 @worker.task

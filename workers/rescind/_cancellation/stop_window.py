@@ -15,19 +15,16 @@ class StopWindow:
         self.seconds = seconds
         # Told how long effects may now keep the run busy: 0 once the last has ended.
         self.on_busy: Callable[[float], None] | None = None
-        # For effects in another process: when they will be over, if the loop has yet to read of a change.
-        self.peek: Callable[[], float | None] | None = None
         self._effects = 0
         self._busy_until = self._opened = 0.0
 
     @property
-    def left(self) -> float:
-        return max(max(self._opened, self._busy_until) + self.seconds - time.monotonic(), 0)
+    def end(self) -> float:
+        return max(self._opened, self._busy_until) + self.seconds
 
-    def end_from_thread(self) -> float:
-        """When it ends, for a thread that stands in for the blocked loop."""
-        unread = self.peek() if self.peek else None
-        return max(self._opened, self._busy_until if unread is None else unread) + self.seconds
+    @property
+    def left(self) -> float:
+        return max(self.end - time.monotonic(), 0)
 
     @property
     def is_open(self) -> bool:

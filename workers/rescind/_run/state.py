@@ -106,12 +106,14 @@ class RunState:
         # The user's own, run after a stop.
         self.stop_hooks: list[Callable[[Revoked], Awaitable[object]]] = []
         self.handoff: RunOutcome | None = None
+        # How its body ended, once that is known.
+        self.outcome: RunOutcome | None = None
 
         # Revocations that came while the run was opening. None once it is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
         self._learned: runs.Learned | None = None
         self._learned_by_thread: runs.Learned | None = None
-        self._outcome: RunOutcome | None = None
+        self._drained_at: float | None = None
         self._owned = False
         # Nothing more may start; and the control plane has been, or is being, told of the end.
         self.closed = self._left = False
@@ -172,7 +174,7 @@ class RunState:
 
     def close(self, outcome: RunOutcome) -> asyncio.Task[None]:
         """End the run, once its effects and steps have ended."""
-        self._outcome = self._outcome or outcome
+        self.outcome = self.outcome or outcome
         self.conclude(outcome)
         return self.session.reports.spawn(self._leave(outcome))
 
@@ -266,15 +268,13 @@ class RunState:
 
     def news_from_thread(self) -> RunNews | None:
         """What the blocked loop should have reported of the run's stop by now."""
-        if not self.window.is_open:
-            return None
-        left = self.window.end_from_thread() - time.monotonic()
         if learned := self._learned or self._learned_by_thread:
-            return RunNews(self.name, learned, max(left, 0) + _KILL_SECONDS)
-        if self.token.kind is not StopKind.DRAINED or left + _KILL_SECONDS > 0:
+            return self._acknowledgement(learned)
+        drained = self._drained_at
+        if drained is None or time.monotonic() < max(drained, self.window.end) + _KILL_SECONDS:
             return None
         # A drain fences nothing, so its task is held until the run's end is reported.
-        outcome = None if self.effects or self.activities else self._outcome
+        outcome = None if self.effects or self.activities else self.outcome
         return RunNews(self.name, run_outcome=outcome or RunOutcome(runs.Ending.ABANDONED))
 
     def _count(self, revocation: Revocation) -> None:
@@ -307,6 +307,8 @@ class RunState:
         while cause is None and via is not Channel.LOCAL and self.on_lease_lost:
             self.on_lease_lost.pop()()
         self.window.open()
+        if kind is StopKind.DRAINED:
+            self._drained_at = time.monotonic()
         # Not only the first time: a cancel that follows a pause ends what the pause had let finish.
         if self.activities:
             gently = (cause.kind if cause else kind) in GENTLE and not self.authority.mandate.speculative
@@ -350,13 +352,15 @@ class RunState:
 
     def acknowledge(self) -> asyncio.Task[object] | None:
         """Report that the run has learned of its stop, and how long its stop window has left."""
-        if not self._learned:
-            return None
-        return self._report(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
+        return self._report(self._acknowledgement(self._learned)) if self._learned else None
+
+    def _acknowledgement(self, learned: runs.Learned) -> RunNews:
+        return RunNews(self.name, learned, self.window.left + _KILL_SECONDS)
 
     def _busy(self, seconds: float) -> None:
+        """For an isolated task, this is called on a thread."""
         if self._learned and not seconds:
-            self.session.acknowledgements.add(self.acknowledge)
+            self.session.loop.call_soon_threadsafe(self.session.acknowledgements.add, self.acknowledge)
 
     @property
     def _reporter(self) -> RunReporter:

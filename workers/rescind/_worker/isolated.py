@@ -1,19 +1,14 @@
 """The process that runs one isolated task. `isolation.py` starts it."""
 
 import asyncio
-import contextlib
 import functools
 import importlib
 import importlib.machinery
 import os
-import selectors
 import signal
 import socket
 import sys
-import threading
-import time
 import types
-from typing import cast
 
 import msgspec
 
@@ -21,48 +16,23 @@ from rescind._connection.session import open_session
 from rescind._run.state import RunState
 from rescind._shared import discovery, fork
 from rescind._worker import attempts, isolation
+from rescind._worker.line_reader import LineReader
 from rescind._worker.task_functions import TaskFunction
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.runs import Channel
 
 
-class _Listener:
-    """Reads stop notices on a thread, so that a task which blocks the loop still sees its token fire."""
-
-    def __init__(self, state: RunState, incoming: socket.socket) -> None:
-        self._state, self._incoming, self._unfinished = state, incoming, b""
-        incoming.setblocking(False)
-
-    def run(self) -> None:
-        # The loop may have closed, and the worker may have gone.
-        with selectors.DefaultSelector() as events, contextlib.suppress(RuntimeError, ConnectionError):
-            events.register(self._incoming, selectors.EVENT_READ)
-            while self.read():
-                events.select()
-
-    def read(self) -> bool:
-        """Takes what is waiting, and says whether more may come."""
-        try:
-            data = self._incoming.recv(isolation.LINE_BYTES)
-        except BlockingIOError:
-            return True
-        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        for line in lines:
-            notice = msgspec.json.decode(line, type=isolation.StopNotice)
-            self._state.session.loop.call_soon_threadsafe(isolation.apply_notice, self._state, notice)
-            if not notice.revocation or self._state.is_stopped_by(notice.revocation):
-                self._state.token._fire_from_thread(notice.revocation, notice.via, notice.kind)
-        return bool(data)
+def _take_notice(state: RunState, notice: isolation.StopNotice) -> None:
+    """On a thread, so that a task which blocks the loop still sees its token fire."""
+    state.session.loop.call_soon_threadsafe(isolation.apply_notice, state, notice)
+    if not notice.revocation or state.is_stopped_by(notice.revocation):
+        state.token._fire_from_thread(notice.revocation, notice.via, notice.kind)
 
 
 async def _run(
-    channel: socket.socket,
-    incoming: socket.socket,
-    assignment: isolation.TaskAssignment,
-    function: TaskFunction[...],
+    channel: socket.socket, assignment: isolation.TaskAssignment, function: TaskFunction[...]
 ) -> None:
-    _, writer = await asyncio.open_connection(sock=channel)
-    cast(asyncio.Transport, writer.transport).pause_reading()
+    writer = await isolation.writer_of(channel)
     started, authority = assignment.started, assignment.started.authority
     assert authority is not None
     async with open_session(
@@ -71,9 +41,7 @@ async def _run(
         state = RunState(session, authority.intent, authority.run)
         state.attach(started)
         state.task = started.task
-        state.window.on_busy = lambda seconds: isolation.send(
-            writer, isolation.ChildReport(busy_for=seconds, at=time.monotonic())
-        )
+        state.window.on_busy = lambda seconds: isolation.send(writer, isolation.ChildReport(busy_for=seconds))
         state.on_idle = lambda idle: isolation.send(writer, isolation.ChildReport(idle=idle))
         state.on_stop.add(
             lambda: isolation.send(
@@ -86,11 +54,11 @@ async def _run(
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
         fork.reset_signals_in_children(signal.SIGTERM)
 
-        listener = _Listener(state, incoming)
+        listener = LineReader(channel, isolation.StopNotice, functools.partial(_take_notice, state))
         # Stop notices that came while this process was starting.
         listener.read()
         await asyncio.sleep(0)
-        threading.Thread(target=listener.run, name="rescind-news", daemon=True).start()
+        listener.start()
         outcome = await attempts.attempt(state, function, started.failures)
         state.conclude(outcome)
         await state.wait_for_work()
@@ -124,8 +92,7 @@ def main() -> None:
     channel.set_inheritable(False)
     assignment = msgspec.json.decode(_first_line(channel), type=isolation.TaskAssignment)
     # Before there is an event loop, as the module would be imported anywhere else.
-    incoming = channel.dup()
-    asyncio.run(_run(channel, incoming, assignment, _find(assignment.source)))
+    asyncio.run(_run(channel, assignment, _find(assignment.source)))
     sys.stdout.flush()
     sys.stderr.flush()
     # Without waiting for threads that the task left behind.

@@ -6,10 +6,10 @@ effects and steps. They exchange lines of JSON over a socket pair.
 
 import asyncio
 import contextlib
-import functools
 import socket
 import sys
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct, field
@@ -19,13 +19,12 @@ from rescind._run.ending import stopped
 from rescind._run.owned_process import OwnedProcess, window_for
 from rescind._run.state import RunState
 from rescind._shared.discovery import Profile
+from rescind._worker.line_reader import LineReader
 from rescind._worker.task_functions import TaskFunction
-from rescind_fence import wire
 from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.runs import Channel, Ending, RunOutcome
 from rescind_fence.model.tasks import Started
 
-LINE_BYTES = 4 * wire.MESSAGE_BYTES
 # How long a child that has sent its outcome may take to deliver its reports and exit.
 _EXIT_SECONDS = 10
 
@@ -57,13 +56,22 @@ class StopNotice(Struct):
 
 class ChildReport(Struct, omit_defaults=True):
     busy_for: float | None = None
-    # When that was said, on the monotonic clock, which the processes share.
-    at: float = 0
     idle: bool | None = field(default=None, name="resting")
     # A stop that the child came to know of by itself: from the gate, or by handing off.
     stopped: StopNotice | None = None
     handoff: RunOutcome | None = None
     outcome: RunOutcome | None = field(default=None, name="word")
+
+
+# None comes last.
+_Reports = asyncio.Queue[ChildReport | None]
+
+
+async def writer_of(channel: socket.socket) -> asyncio.StreamWriter:
+    """Reading is left to a `LineReader`."""
+    _, writer = await asyncio.open_connection(sock=channel)
+    cast(asyncio.Transport, writer.transport).pause_reading()
+    return writer
 
 
 def send(writer: asyncio.StreamWriter, message: Struct) -> None:
@@ -92,16 +100,15 @@ async def attempt(
             command = [sys.executable, "-P", "-m", "rescind._worker.isolated", str(theirs.fileno())]
             child = ProcessTree(command, pass_fds=[theirs.fileno()])
         unless_kept.callback(child.kill)
-        reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
+        writer = await writer_of(ours)
         stack.callback(writer.close)
-        state.window.peek = functools.partial(_unread_busy_until, ours)
-        stack.callback(setattr, state.window, "peek", None)
+        reports = stack.enter_context(_reports(state, ours))
         session = state.session
         send(
             writer,
             TaskAssignment(_source(function), profile, session.caller.timeout, session.stop_window, started),
         )
-        outcome = await _supervise(state, child.exited, reader, writer)
+        outcome = await _supervise(state, child.exited, reports, writer)
         # Before the wait for descendants, which may use up the window of a task that stopped in time.
         overdue = not state.window.left and not child.exited.done()
         if outcome and state.is_success(outcome):
@@ -128,7 +135,7 @@ async def attempt(
 
 
 async def _supervise(
-    state: RunState, exited: asyncio.Future[Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    state: RunState, exited: asyncio.Future[Any], reports: _Reports, writer: asyncio.StreamWriter
 ) -> RunOutcome | None:
     """Returns once the child has exited, or should be killed."""
     state.on_hear = lambda revocation, via: send(writer, StopNotice(revocation, via))
@@ -142,7 +149,7 @@ async def _supervise(
         await state.token.wait()
         await state.window.passed()
 
-    listening, late = asyncio.create_task(_listen(state, reader)), asyncio.create_task(overdue())
+    listening, late = asyncio.create_task(_listen(state, reports)), asyncio.create_task(overdue())
     try:
         await asyncio.wait([listening, late, exited], return_when=asyncio.FIRST_COMPLETED)
         # Its last line may still be unread, and a process that it forked may hold the socket open.
@@ -154,31 +161,35 @@ async def _supervise(
         late.cancel()
 
 
-async def _listen(state: RunState, reader: asyncio.StreamReader) -> RunOutcome | None:
-    with contextlib.suppress(ConnectionError):
-        while (line := await reader.readline()).endswith(b"\n"):
-            report = msgspec.json.decode(line, type=ChildReport)
-            state.handoff = report.handoff or state.handoff
-            if report.busy_for is not None:
-                state.window.busy_for(report.busy_for)
-            if report.idle is not None and state.on_idle:
-                state.on_idle(report.idle)
-            if report.stopped:
-                apply_notice(state, report.stopped)
-            if report.outcome:
-                return report.outcome
-    return None
+@contextlib.contextmanager
+def _reports(state: RunState, channel: socket.socket) -> Iterator[_Reports]:
+    reports, later = _Reports(), state.session.loop.call_soon_threadsafe
+
+    def take(report: ChildReport) -> None:
+        # The standby thread needs these two, while another task blocks the loop.
+        if report.busy_for is not None:
+            state.window.busy_for(report.busy_for)
+        state.outcome = state.outcome or report.outcome
+        later(reports.put_nowait, report)
+
+    LineReader(channel, ChildReport, take).start(lambda: later(reports.put_nowait, None))
+    try:
+        yield reports
+    finally:
+        # A process that the child forked may hold the other end open.
+        with contextlib.suppress(OSError):
+            channel.shutdown(socket.SHUT_RD)
 
 
-def _unread_busy_until(channel: socket.socket) -> float | None:
-    """From the child's latest report of its effects, which is left in the socket for the loop."""
-    # Nothing may be waiting, and the loop may have read a part of the first line.
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        *lines, _ = channel.recv(LINE_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT).split(b"\n")
-        for line in reversed(lines):
-            report = msgspec.json.decode(line, type=ChildReport)
-            if report.busy_for is not None:
-                return report.at + report.busy_for
+async def _listen(state: RunState, reports: _Reports) -> RunOutcome | None:
+    while report := await reports.get():
+        state.handoff = report.handoff or state.handoff
+        if report.idle is not None and state.on_idle:
+            state.on_idle(report.idle)
+        if report.stopped:
+            apply_notice(state, report.stopped)
+        if report.outcome:
+            return report.outcome
     return None
 
 
