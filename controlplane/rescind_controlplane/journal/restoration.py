@@ -25,6 +25,7 @@ from rescind_fence.records import erasure, fences, history, intents, redaction
 from rescind_fence.records import recovery as records
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
+from rescind_fence.rules.renumbering import Renumbering
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, PartitionKeys, index, positions, system
@@ -164,7 +165,7 @@ class Restoration:
             return await self._close(state, records.DIVERGED)
         if tip.position <= state.position:
             tip = await self._copy_to_journal(tip, state)
-        elif not await self._replay(state, across_gaps=state.ruling == Ruling.ACCEPT_LOSS):
+        elif not await self._replay(state, tip, across_gaps=state.ruling == Ruling.ACCEPT_LOSS):
             return await self._close(state, records.GAP)
         restored, stamp = await self._read(
             together(records.continuity(partition), records.last_stamp(partition))
@@ -229,24 +230,31 @@ class Restoration:
                     return True
         return False
 
-    async def _replay(self, state: Continuity, *, across_gaps: bool) -> bool:
+    async def _replay(self, state: Continuity, tip: Tip, *, across_gaps: bool) -> bool:
         """Apply the journal's pages to Redis. Returns False at a gap, unless `across_gaps`."""
-        partition = self._partition
+        partition, latest = self._partition, positions.generation(max(tip.position, state.witness))
+        # A replay that was interrupted may have crossed a gap already.
+        numbers = Renumbering(partition, latest, after_gap=across_gaps)
         async with aclosing(self._pages_after(state, state.position)) as found:
             async for page in found:
                 renewal = positions.generation(page.after) != positions.generation(page.last)
-                if not (_follows(page, self._position) or across_gaps):
-                    return False
-                missing = {
-                    (position, number): write
+                if not _follows(page, self._position):
+                    if not across_gaps:
+                        return False
+                    numbers.cross_gap()
+                missing = [
+                    ((position, number), write)
                     for position, writes in page.entries
                     if position > self._position
                     for number, write in enumerate(writes, 1)
-                }
+                ]
+                if affected := numbers.affected(missing):
+                    missing = numbers.rewrite(missing, await self._read(each(affected)), self._store.now())
                 # Noted with the page, so that a replica that takes over from here still knows of it.
                 loss = [] if renewal else records.note(partition, finding="behind")
                 marks = records.note(partition, journalled=page.last, page=page.seq)
-                await self._advance(page.last, [*missing.values(), *loss, *marks], list(missing))
+                origins, writes = [origin for origin, _ in missing], [write for _, write in missing]
+                await self._advance(page.last, [*writes, *loss, *marks], origins)
         return True
 
     async def _pages_after(self, state: Continuity, position: int) -> AsyncGenerator[Page, None]:

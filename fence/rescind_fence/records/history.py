@@ -28,6 +28,7 @@ _SOURCES = {
     Role.REVIEWER: Source.REVIEWER,
     Role.GATEWAY: Source.WORKER,
 }
+_SKIPS, _SKIPPED = "skips", "skipped"
 
 
 class Position(Protocol):
@@ -80,6 +81,10 @@ class Skips(Struct, frozen=True, array_like=True):
             added = more
         return sequence - added
 
+    def jump(self, length: int, sequence: int) -> "Skips":
+        """Give the next event of a history this sequence."""
+        return Skips((*self.jumps, (length + 1, sequence - length - 1)))
+
 
 def source_of(ctx: RequestContext) -> Source:
     return _SOURCES.get(ctx.principal.role, Source.USER)
@@ -117,6 +122,22 @@ def append(
     return Append(keys.history, codec.dump(entry), keys.partition.outbox, topic, keys.state)
 
 
+def recovered(
+    keys: IntentKeys, ctx: RequestContext, now: int, where: Position, follows: int, *, doubted: bool
+) -> Append:
+    return append(keys, ctx, now, EventKind.RECOVERED, where, follows=follows, doubted=doubted)
+
+
+def following(write: Append, follows: int) -> Append:
+    """The same `recovered` event, after another sequence."""
+    entry = codec.parser(_Entry)(write.record)
+    return replace(write, record=codec.dump(replace(entry, details=entry.details | {"follows": follows})))
+
+
+def kind_of(record: str) -> str:
+    return codec.parser(_Entry)(record).kind
+
+
 def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
     """By position, which stands in for the sequence until `Skips` has been applied."""
     return one(
@@ -134,14 +155,22 @@ def event_at(keys: IntentKeys, position: int) -> Query[Event | None]:
 
 
 def skips(keys: IntentKeys) -> Query[Skips]:
-    return queries.record(keys.state, "skips", Skips).map(lambda found: found or Skips())
+    return queries.record(keys.state, _SKIPS, Skips).map(lambda found: found or Skips())
 
 
-def skip_to(keys: IntentKeys, length: int, before: Skips, sequence: int) -> list[Write]:
-    """Give the next event this sequence."""
-    added = sequence - length - 1
-    after = Skips((*before.jumps, (length + 1, added)))
-    return [Put(keys.state, "skips", codec.dump(after)), Put(keys.state, "skipped", str(added))]
+def save_skips(keys: IntentKeys, skips: Skips) -> list[Write]:
+    """The latest is repeated as a plain number, for `txn.lua`."""
+    added = skips.jumps[-1][1] if skips.jumps else 0
+    return [Put(keys.state, _SKIPS, codec.dump(skips)), Put(keys.state, _SKIPPED, str(added))]
+
+
+def saves_skips(write: Write) -> bool:
+    """Whether a write to an intent's state is from `save_skips`."""
+    return type(write) is Put and write.field in (_SKIPS, _SKIPPED)
+
+
+def skips_in(write: Write) -> Skips | None:
+    return codec.parser(Skips)(write.value) if type(write) is Put and write.field == _SKIPS else None
 
 
 def length(keys: IntentKeys) -> Query[int]:

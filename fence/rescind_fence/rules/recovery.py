@@ -126,8 +126,8 @@ def skip_past_loss(
         txn.write(records.set_doubt(keys, 0 if everything else earlier))
     where = history.Where(head.current.version, floor, "")
     follows = found.skips.sequence(found.events)
-    txn.write(*history.skip_to(keys, found.events, found.skips, floor))
-    txn.write(history.append(keys, ctx, now, EventKind.RECOVERED, where, follows=follows, doubted=doubted))
+    txn.write(*history.save_skips(keys, found.skips.jump(found.events, floor)))
+    txn.write(history.recovered(keys, ctx, now, where, follows, doubted=doubted))
     return txn
 
 

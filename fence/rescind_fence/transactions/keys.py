@@ -149,6 +149,14 @@ def feed_over(key: str) -> tuple[str, str, bool] | None:
     return None
 
 
+def intent_over(partition: PartitionKeys, key: str) -> IntentKeys | None:
+    """For the key of an intent's state or history, all of that intent's keys."""
+    _, _, kind, *names = key.split(":")
+    if kind == "intent" and names[2:] in (["state"], ["history"]):
+        return IntentKeys(partition, unquote(names[0]), unquote(names[1]))
+    return None
+
+
 _home = PartitionKeys(HOME)
 LAYOUT = _home.key("layout")
 TOKENS = _home.key("tokens")
