@@ -1,4 +1,4 @@
-"""The journal lacks a stretch, an admin accepts the loss, and no sequence comes to name another event."""
+"""Recovery makes no gap in the journal. If an admin accepts one, no sequence comes to name another event."""
 
 import asyncio
 
@@ -34,14 +34,22 @@ async def restore(world, backup):
     await world.reopened()
 
 
-async def restore_without(world, backup, pages):
+async def meet_gap(world, backup, pages):
     """Restore a backup, when the journal has lost its first so many pages."""
     await world.journalled()
     await (await jetstream(world)).purge_stream(stream.NAME, seq=pages + 1)
     await asyncio.to_thread(world.deployment.restore, backup)
-    await needing_admin(world)
+    assert "does not reach back" in (await needing_admin(world))[0].closed
+
+
+async def accept(world):
     await world.root.recover("accept_loss", reason="the pages are gone")
     await world.reopened()
+
+
+async def restore_without(world, backup, pages):
+    await meet_gap(world, backup, pages)
+    await accept(world)
 
 
 async def history_since(world, intent, *earlier):
@@ -119,3 +127,26 @@ async def test_an_erasure_after_a_gap_leaves_its_history_in_order(world, own, bo
     assert after[: len(before)] == before
     assert [follows(event) for event in after[1:]] == [event.sequence for event in after[:-1]]
     assert keys_with(own, marker) == []
+
+
+async def test_a_waiting_cancel_is_made_once_and_nothing_is_deleted_from_the_journal(world, own, board):
+    """A cluster's copies may differ in their sequences, so a deletion could take a page from some."""
+    intent, backup = await world.intent(), own.back_up()
+    await pay(world, board, intent, "lost")
+    gap, js = await last_page(world), await jetstream(world)
+    await pay(world, board, intent, "later")
+    await meet_gap(world, backup, gap)
+    await world.owner.cancel(intent)
+    # Nothing is left of this one in Redis, since there is no intent to leave it on.
+    await world.owner.cancel("not yet", scope="refunds")
+    await accept(world)
+    assert (await world.owner.get(intent)).status == "cancelled"
+
+    backup = own.back_up()
+    await world.owner.reopen(intent, expected_version=2)
+    await world.intent(id="not yet")
+    await restore(world, backup)
+    assert (await world.owner.get(intent)).status == "active"
+    assert "cancel_requested" not in [event.kind for event in await world.owner.history("not yet")]
+    state = (await js.stream_info(stream.NAME)).state
+    assert state.messages == state.last_seq - gap

@@ -99,25 +99,26 @@ async def test_of_writers_that_race_on_a_cluster_one_wins_and_the_others_are_ove
                 [place] = filter(None, await asyncio.gather(*(write(bus, place) for _ in range(8))))
 
 
-async def test_dropping_a_cancel_costs_a_cluster_no_page_when_it_restarts(tmp_path):
-    async def pages_and_cancels():
-        with suppress(rescind.Unavailable):
-            return [page.last async for page in journal.pages(0, 1)], await journal.cancels(0)
+@pytest.mark.parametrize("drift", [-2, -1, 0, 1, 2, 9])
+async def test_no_waiting_cancel_is_skipped_or_repeated_by_a_copy_whose_sequences_differ(own, drift):
+    async with connected(own.nats.url(CONTROL_PLANE_USER)) as bus:
+        journal = stream.Stream(bus, stream.Bounds(), 1)
 
-    with NatsCluster(tmp_path, {CONTROL_PLANE_USER: "pw"}) as cluster:
-        async with connected(cluster.url(CONTROL_PLANE_USER)) as bus:
-            await declared_copies(bus)
-            journal, cancel = stream.Stream(bus, stream.Bounds(), 1), '[1,{"origin":{}}]'
-            await journal.append(0, await journal.tip(0), 0, 1, [(1, [])])
-            await journal.add_cancel(0, cancel)
-            [(seq, _)] = await journal.cancels(0)
-            # Two replicas may both drop it.
-            await journal.drop_cancel(seq)
-            await journal.drop_cancel(seq)
-            for node in cluster.nodes:
-                node.child.kill()
-            await asyncio.gather(*(asyncio.to_thread(node.start) for node in cluster.nodes))
-            assert await until(pages_and_cancels) == ([1], [])
+        async def fill(pages):
+            await journal.declare()
+            for position in range(pages):
+                await journal.append(0, await journal.tip(0), position, position + 1, [(position + 1, [])])
+            for cancel in "abcde":
+                await journal.add_cancel(0, cancel)
+
+        await fill(2)
+        cursor = (await journal.cancels(0, None))[2].cursor
+        with jetstream.context(bus) as js:
+            await js.delete_stream(stream.NAME)
+        await journal.declare()
+        assert await journal.cancels(0, cursor) == []
+        await fill(2 + drift)
+        assert [cancel.text for cancel in await journal.cancels(0, cursor)] == ["d", "e"]
 
 
 class CrampedNats(Nats):

@@ -306,11 +306,11 @@ async def test_a_recovery_that_slept_through_a_second_loss_does_not_open_the_par
     away = one.store.partitions[1]
 
     class Sleepy(Stream):
-        async def cancels(self, partition):
+        async def cancels(self, partition, after):
             if slept.is_set():
                 woke.set()
                 await asyncio.Event().wait()
-            found = await super().cancels(partition)
+            found = await super().cancels(partition, after)
             lose(own, 1)
             await one(Cancel(Change(AWAY)))
             lose(own, 1)

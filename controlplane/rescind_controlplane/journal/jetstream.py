@@ -21,7 +21,6 @@ _UNDER_REPLICATED = "Rescind adds copies, up to three, when it starts and NATS h
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 NO_STREAM, _NOT_CLUSTERED, _NO_PEERS, _NO_TIER = 10059, 10074, 10005, 10120
 _TOO_MANY_COPIES = (_NOT_CLUSTERED, _NO_PEERS, _NO_TIER)
-ALREADY_DELETED = (10037, 10043, 10057)
 _NOT_ENABLED = (10039, 10076)
 _RAISE_LIMIT = "raise it, or lower --journal-megabytes"
 _SERVER_FULL = f"NATS has reached its storage limit, max_file_store; {_RAISE_LIMIT}"

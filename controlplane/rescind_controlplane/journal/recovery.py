@@ -131,18 +131,19 @@ class PartitionRecovery:
         """Apply deferred cancels, from the journal too, since a restored backup may lack some."""
         store, partition = self._store, self._partition
         await self._make(deferred := list(self.deferred))
-        journalled = await self._stream.cancels(partition.number)
+        made = await store.read(partition, records.cancels_made(partition))
+        journalled = await self._stream.cancels(partition.number, made)
         held = await store.read(partition, one(Members(self._waiting, [_ALL], 256), list))
-        await self._make([*(text for _, text in journalled), *held])
+        await self._make([*(cancel.text for cancel in journalled), *held])
         # Both are kept until the journal has the cancels that they became.
         if (journalled or deferred) and not await self._writer.through((await self._state()).position):
             raise Unavailable("the cancels that were waiting have not been journalled yet")
-        if not await store.commit(partition, Txn([records.in_generation(partition, position)])):
+        # Logged after the cancels, so a Redis that has the cursor has them too.
+        cursor = records.note(partition, cancels_made=journalled[-1].cursor) if journalled else []
+        if not await store.commit(partition, Txn([records.in_generation(partition, position)], cursor)):
             raise Unavailable("the partition was restored again while its cancels were being made")
         del self.deferred[: len(deferred)]
         self.copied.difference_update(deferred)
-        for seq, _ in journalled:
-            await self._stream.drop_cancel(seq)
 
     async def _make(self, cancels: list[str]) -> None:
         for cancel in dict.fromkeys(cancels):

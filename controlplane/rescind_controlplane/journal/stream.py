@@ -1,12 +1,13 @@
 """The JetStream stream that holds the journal. Any trouble with NATS is raised as `Unavailable`."""
 
+import hashlib
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from nats.js import api
-from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal import jetstream, pages, register
@@ -38,6 +39,12 @@ class Page(NamedTuple):
     last: int
     seq: int
     entries: list[tuple[int, list[Write]]]
+
+
+class WaitingCancel(NamedTuple):
+    text: str
+    # Its stream sequence and its digest.
+    cursor: str
 
 
 class Stream:
@@ -109,18 +116,18 @@ class Stream:
     async def add_cancel(self, partition: int, cancel: str) -> None:
         await jetstream.publish(self.bus, subjects.waiting_cancels(partition), cancel.encode())
 
-    async def cancels(self, partition: int) -> list[tuple[int, str]]:
-        messages = self._messages(subjects.waiting_cancels(partition), 1)
-        return [(at, pages.cancel(data)) async for at, data in messages]
+    async def cancels(self, partition: int, after: str | None) -> list[WaitingCancel]:
+        """The waiting cancels after the one with this cursor, or all if the stream does not have it.
 
-    async def drop_cancel(self, seq: int) -> None:
-        """Never by a purge: a restarted server of a NATS 2.9 cluster replays that on every subject."""
-        with jetstream.context(self.bus) as js:
-            try:
-                await js.delete_msg(NAME, seq)
-            except APIError as error:
-                if error.err_code not in jetstream.ALREADY_DELETED:
-                    raise
+        None is ever deleted. A cluster's copies can come to differ in their sequences, and deleting one
+        sequence would then take pages from some of them.
+        """
+        subject, (seq, _, digest) = subjects.waiting_cancels(partition), (after or "0").partition(" ")
+        there = await self._message(subject, int(seq)) if after else None
+        start = int(seq) if there and _waiting(*there).cursor == after else 1
+        found = [_waiting(*message) async for message in self._messages(subject, start)]
+        made = (n for n, cancel in enumerate(found, 1) if cancel.cursor.partition(" ")[2] == digest)
+        return found[next(made, 0) :]
 
     async def _messages(self, subject: str, seq: int) -> AsyncIterator[tuple[int, bytes]]:
         while found := await self._message(subject, seq):
@@ -137,3 +144,7 @@ class Stream:
                     await self.declare()
                 return None
         return message.seq or 0, message.data or b""
+
+
+def _waiting(seq: int, message: bytes) -> WaitingCancel:
+    return WaitingCancel(pages.cancel(message), f"{seq} {hashlib.sha256(message).hexdigest()[:32]}")

@@ -27,7 +27,7 @@ from rescind_fence.store.store import Store, Unverified
 from rescind_fence.transactions import PartitionKeys, RequestContext, Txn, codec, queries
 from rescind_fence.transactions.steps import Add, Equals, Keep
 
-# A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
+# A copy stays in the journal, and must not cancel what has been reopened if it is ever read again.
 _REMEMBERED = 3650 * 86_400_000
 
 

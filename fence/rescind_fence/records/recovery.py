@@ -140,6 +140,11 @@ def waiting_cancels(partition: PartitionKeys) -> str:
     return partition.key("waiting-cancels")
 
 
+def cancels_made(partition: PartitionKeys) -> Query[str | None]:
+    """The journal's cursor for the last of its waiting cancels that has been made."""
+    return queries.text(partition.continuity, "cancels_made")
+
+
 class LastStamp(NamedTuple):
     at: int
     # It has been in Redis's memory, append-only file or replication stream ever since.
