@@ -111,13 +111,17 @@ async def test_a_backup_that_has_the_gap_is_restored_after_the_loss_was_accepted
     assert admitted(await history_since(world, intent, before, between)) == ["lost", "later", "last"]
 
 
-async def test_an_erasure_after_a_gap_leaves_its_history_in_order(world, own, board):
+@pytest.mark.parametrize("recovered", ["never", "in the gap", "after the gap"])
+async def test_an_erasure_after_a_gap_leaves_its_history_in_order(world, own, board, recovered):
     marker = "Ada of 12 Hill Road"
     intent = (await world.owner.create(marker)).id
     backup = own.back_up()
     await pay(world, board, intent, "lost")
+    if recovered == "in the gap":
+        await restore(world, backup)
     gap = await last_page(world)
-    await restore(world, backup)
+    if recovered == "after the gap":
+        await restore(world, backup)
     await world.owner.cancel(intent, reason=marker, wait=20)
     await (await world.connect("admin")).erase(intent, reason="asked for")
     before = await world.owner.history(intent)
@@ -150,3 +154,17 @@ async def test_a_waiting_cancel_is_made_once_and_nothing_is_deleted_from_the_jou
     assert "cancel_requested" not in [event.kind for event in await world.owner.history("not yet")]
     state = (await js.stream_info(stream.NAME)).state
     assert state.messages == state.last_seq - gap
+
+
+@pytest.mark.parametrize("field", ["head", "skips"])
+async def test_a_record_that_is_damaged_in_the_backup_is_mended_by_the_journal(world, own, field):
+    intent = await world.intent()
+    await world.journalled()
+    sound = own.back_up()
+    own.db.hset(*own.db.keys(f"*:{intent}:state"), field, "damaged")
+    damaged = own.back_up()
+    await world.intent()
+    await restore(world, sound)
+    await restore(world, damaged)
+    assert (await world.owner.get(intent)).status == "active"
+    assert [event.kind for event in await history_since(world, intent)] == ["created", *["recovered"] * 2]

@@ -85,13 +85,19 @@ async def publish(
         return await js.publish(subject, message, headers=headers)
 
 
-async def publish_after(bus: NatsConnection, subject: str, seq: int, message: bytes) -> int:
-    """Publish if the subject's last message is at `seq`, else raise `WriteConflict`. Returns the new one."""
+async def publish_after(
+    bus: NatsConnection, subject: str, seq: int, message: bytes, progress: int = 0
+) -> int:
+    """Publish if the subject's last message is at `seq`, else raise `WriteConflict`. Returns the new one.
+
+    `progress` is the same for all writers that follow that message, and rises from one message to the next.
+    """
     headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(seq)}
     # A 2.9 cluster checks any sequence but 0 before it orders the writes, so racing writes all pass.
     # It does find duplicate ids afterwards, which lets only one write follow each sequence.
+    # Its copies can differ in their sequences, so under a new leader one may come round again.
     if seq and bus.server.clustered and bus.server.version < (2, 10):
-        headers[api.Header.MSG_ID.value] = f"{subject} {seq}"
+        headers[api.Header.MSG_ID.value] = f"{subject} {seq} {progress}"
     stored = await publish(bus, subject, message, headers)
     if stored.duplicate:
         raise WriteConflict

@@ -79,7 +79,7 @@ async def read(bus: NatsConnection) -> tuple[int, bytes]:
 
 async def write(bus: NatsConnection, seq: int, register: Register) -> tuple[int, bytes]:
     message = zlib.compress(msgspec.msgpack.encode(register), 1)
-    return await jetstream.publish_after(bus, subjects.REGISTER, seq, message), message
+    return await jetstream.publish_after(bus, subjects.REGISTER, seq, message, register.revision), message
 
 
 def parse(message: bytes) -> Register:

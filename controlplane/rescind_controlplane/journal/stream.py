@@ -91,10 +91,12 @@ class Stream:
 
     async def append(self, partition: int, tip: Tip, after: int, last: int, entries: Sequence[Any]) -> Tip:
         """Append a page only if `tip` is still the last, so that pages stay in order whoever writes them."""
-        seq = tip.seq
+        subject, seq, reached = subjects.journal(partition), tip.seq, tip.position
         try:
             for part in pages.parts(self._partitions, after, last, entries, self.bus.message_bytes):
-                seq = await jetstream.publish_after(self.bus, subjects.journal(partition), seq, part)
+                seq = await jetstream.publish_after(self.bus, subject, seq, part, reached)
+                # As the tip reads while a page is unfinished.
+                reached = after
         except Unavailable as error:
             # Work goes on meanwhile, so nothing else would say why stops are unjournalled.
             if self.bus.connected and self._last_error != str(error):
@@ -117,17 +119,15 @@ class Stream:
         await jetstream.publish(self.bus, subjects.waiting_cancels(partition), cancel.encode())
 
     async def cancels(self, partition: int, after: str | None) -> list[WaitingCancel]:
-        """The waiting cancels after the one with this cursor, or all if the stream does not have it.
+        """The waiting cancels after the one with this cursor, or all if that one is not where it was.
 
-        None is ever deleted. A cluster's copies can come to differ in their sequences, and deleting one
+        None is deleted. A cluster's copies can come to differ in their sequences, and deleting one
         sequence would then take pages from some of them.
         """
-        subject, (seq, _, digest) = subjects.waiting_cancels(partition), (after or "0").partition(" ")
-        there = await self._message(subject, int(seq)) if after else None
-        start = int(seq) if there and _waiting(*there).cursor == after else 1
-        found = [_waiting(*message) async for message in self._messages(subject, start)]
-        made = (n for n, cancel in enumerate(found, 1) if cancel.cursor.partition(" ")[2] == digest)
-        return found[next(made, 0) :]
+        subject, seq = subjects.waiting_cancels(partition), int(after.split()[0]) if after else 0
+        there = await self._message(subject, seq) if seq else None
+        start = seq + 1 if there and _waiting(*there).cursor == after else 1
+        return [_waiting(*message) async for message in self._messages(subject, start)]
 
     async def _messages(self, subject: str, seq: int) -> AsyncIterator[tuple[int, bytes]]:
         while found := await self._message(subject, seq):

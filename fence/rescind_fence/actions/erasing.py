@@ -12,7 +12,7 @@ from rescind_fence import scopes
 from rescind_fence.actions import retention
 from rescind_fence.model.intents import Change
 from rescind_fence.model.tokens import Principal
-from rescind_fence.records import answers, checkpoints, intents, recovery, redaction
+from rescind_fence.records import answers, checkpoints, history, intents, recovery, redaction
 from rescind_fence.records import erasure as records
 from rescind_fence.requests import Role
 from rescind_fence.rules import erasure as rules
@@ -104,7 +104,10 @@ async def _copy_history(eraser: Eraser, keys: IntentKeys) -> bool:
     txn = Txn([Sized(draft, copied)], [Append(draft, redaction.event(row)) for row in rows], redacted=True)
     if last := len(rows) < _EVENTS:
         txn.require(Sized(keys.history, copied + len(rows)))
+        # With its skips, since a replay across a gap may have given the list that it replaces others.
+        skips = await eraser.read(keys.partition, history.readable_skips(keys))
         txn.write(Delete(keys.history), Move(draft, keys.history))
+        txn.write(*history.save_skips(keys, skips) if skips else ())
     return await eraser.commit(keys.partition, txn) and last
 
 

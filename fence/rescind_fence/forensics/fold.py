@@ -49,7 +49,7 @@ class Fold:
             raise Invalid(f"event {event.sequence} stands where event {self.sequence + 1} should")
         self.last = event
         if event.kind in (EventKind.CREATED, EventKind.RECOVERED):
-            self.epoch = event.epoch
+            self.epoch = max(self.epoch, event.epoch)
         if event.new_version != event.old_version:
             self._new_version(event)
         if made := details.revocation(event):

@@ -5,12 +5,12 @@ from typing import Any, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import timestamps
+from rescind_fence import scopes, timestamps
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.model.intents import REVOKING_EVENTS
 from rescind_fence.requests import Role
 from rescind_fence.transactions import IntentKeys, Query, RequestContext, codec, index, one, queries, together
-from rescind_fence.transactions.steps import Append, Length, Put, Slice, Write
+from rescind_fence.transactions.steps import Append, Drop, Length, Put, Slice, Write
 
 # Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
 _ANNOUNCED = {
@@ -134,8 +134,10 @@ def following(write: Append, follows: int) -> Append:
     return replace(write, record=codec.dump(replace(entry, details=entry.details | {"follows": follows})))
 
 
-def kind_of(record: str) -> str:
-    return codec.parser(_Entry)(record).kind
+def outline(record: str) -> tuple[str, Where]:
+    """An event's kind, and where the whole intent stood before it, as far as the event shows."""
+    entry = codec.parser(_Entry)(record)
+    return entry.kind, Where(entry.old_version or entry.new_version, entry.epoch, scopes.ROOT)
 
 
 def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
@@ -158,10 +160,21 @@ def skips(keys: IntentKeys) -> Query[Skips]:
     return queries.record(keys.state, _SKIPS, Skips).map(lambda found: found or Skips())
 
 
+def readable_skips(keys: IntentKeys) -> Query[Skips | None]:
+    def parse(stored: str | None) -> Skips | None:
+        try:
+            return codec.parser(Skips)(stored) if stored else Skips()
+        except codec.Unreadable:
+            return None
+
+    return queries.text(keys.state, _SKIPS).map(parse)
+
+
 def save_skips(keys: IntentKeys, skips: Skips) -> list[Write]:
     """The latest is repeated as a plain number, for `txn.lua`."""
-    added = skips.jumps[-1][1] if skips.jumps else 0
-    return [Put(keys.state, _SKIPS, codec.dump(skips)), Put(keys.state, _SKIPPED, str(added))]
+    if not skips.jumps:
+        return [Drop(keys.state, _SKIPS), Drop(keys.state, _SKIPPED)]
+    return [Put(keys.state, _SKIPS, codec.dump(skips)), Put(keys.state, _SKIPPED, str(skips.jumps[-1][1]))]
 
 
 def saves_skips(write: Write) -> bool:

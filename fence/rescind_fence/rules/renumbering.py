@@ -7,9 +7,8 @@ the events that follow would take the numbers of those that are missing. They ge
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from rescind_fence import scopes
 from rescind_fence.model.history import EventKind
-from rescind_fence.records import history, intents
+from rescind_fence.records import history
 from rescind_fence.records.history import Skips
 from rescind_fence.transactions import IntentKeys, PartitionKeys, Query, positions, system, together
 from rescind_fence.transactions.keys import intent_over
@@ -27,7 +26,6 @@ class Numbering:
     """One history, as it stands at some write of a page."""
 
     keys: IntentKeys
-    head: intents.Head | None
     length: int
     skips: Skips
     # What the `recovered` event that comes next really follows, if the journal has that wrong.
@@ -47,25 +45,33 @@ class Renumbering:
         self._unused = generation * positions.STRIDE + positions.STRIDE // 2
         # The histories that the replay has given all of their events.
         self._whole = set[str]()
-        # The skips that a renumbered history has in the journal.
-        self._as_journalled = dict[str, Skips]()
 
     def cross_gap(self) -> None:
         self._whole.clear()
 
-    def affected(self, page: Sequence[Replayed]) -> list[Query[Numbering]]:
+    def affected(self, page: Sequence[Replayed]) -> list[Query[Numbering | None]]:
         """What `rewrite` needs to know. For most pages that is nothing."""
         writes = (w for _, w in page if self._after_gap or type(w) is Move or history.saves_skips(w))
         found = (intent_over(self._partition, _destination(write)) for write in writes)
         return list(map(_numbering, {keys.state: keys for keys in found if keys}.values()))
 
-    def rewrite(self, page: Sequence[Replayed], found: Iterable[Numbering], now: int) -> list[Replayed]:
-        histories = {key: one for one in found for key in (one.keys.state, one.keys.history)}
+    def rewrite(
+        self, page: Sequence[Replayed], found: Iterable[Numbering | None], now: int
+    ) -> list[Replayed]:
+        histories = {key: one for one in found if one for key in (one.keys.state, one.keys.history)}
         marks = self._mark(page, histories, now) if self._after_gap else ()
         result = [((page[0][0][0] - 1, number), write) for number, write in enumerate(marks, _ADDED)]
         for origin, write in page:
-            one = histories.get(_destination(write))
-            result += ((origin, each) for each in (self._follow(one, write) if one else [write]))
+            if (one := histories.get(_destination(write))) is None:
+                writes = [write]
+            elif type(write) is Move:
+                # An erasure puts the journal's own copy of the history in place, and then that copy's skips.
+                del histories[one.keys.state], histories[one.keys.history]
+                self._whole.add(one.keys.history)
+                writes = [write, *history.save_skips(one.keys, Skips())]
+            else:
+                writes = self._follow(one, write)
+            result += ((origin, each) for each in writes)
         return result
 
     def _mark(self, page: Sequence[Replayed], histories: dict[str, Numbering], now: int) -> Iterator[Write]:
@@ -74,35 +80,28 @@ class Renumbering:
             one = histories.get(write.key)
             if type(write) is not Append or not one or one.last >= self._unused:
                 continue
-            if not one.length and history.kind_of(write.record) == EventKind.CREATED:
+            kind, where = history.outline(write.record)
+            if not one.length and kind == EventKind.CREATED:
                 self._whole.add(write.key)
             if write.key in self._whole:
                 continue
             keys, follows = one.keys, one.last
-            version, epoch = (one.head.current.version, one.head.epoch) if one.head else (1, 1)
-            where = history.Where(version, epoch, scopes.ROOT)
-            self._as_journalled[keys.state] = one.skips
             one.skips, one.length = one.skips.jump(one.length, self._unused), one.length + 1
             yield from history.save_skips(keys, one.skips)
             yield history.recovered(keys, system(keys.tenant), now, where, follows, doubted=True)
 
     def _follow(self, one: Numbering, write: Write) -> list[Write]:
-        keys = one.keys
         if type(write) is Append:
             follows, one.follows, one.length = one.follows, None, one.length + 1
             return [write if follows is None else history.following(write, follows)]
-        if type(write) is Move and (skips := self._as_journalled.pop(keys.state, None)):
-            # An erasure puts the journal's own copy of the history in place, with the events of the gap.
-            self._whole.add(keys.history)
-            return [write, *history.save_skips(keys, skips)]
         if skips := history.skips_in(write):
             if skips == one.skips.jump(one.length, skips.sequence(one.length + 1)):
                 one.skips = skips
             else:
-                self._as_journalled[keys.state], one.follows = skips, one.last
+                one.follows = one.last
                 if one.last < self._unused:
                     one.skips = one.skips.jump(one.length, self._unused)
-            return history.save_skips(keys, one.skips)
+            return history.save_skips(one.keys, one.skips)
         return [] if history.saves_skips(write) else [write]
 
 
@@ -110,6 +109,7 @@ def _destination(write: Write) -> str:
     return write.table if type(write) is Move else write.key
 
 
-def _numbering(keys: IntentKeys) -> Query[Numbering]:
-    found = together(intents.head(keys), history.length(keys), history.skips(keys))
-    return found.map(lambda parts: Numbering(keys, *parts))
+def _numbering(keys: IntentKeys) -> Query[Numbering | None]:
+    """None if its skips are damaged, which must not keep the partition closed. The journal may mend them."""
+    found = together(history.length(keys), history.readable_skips(keys))
+    return found.map(lambda parts: Numbering(keys, parts[0], parts[1]) if parts[1] else None)
