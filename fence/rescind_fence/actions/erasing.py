@@ -104,7 +104,7 @@ async def _copy_history(eraser: Eraser, keys: IntentKeys) -> bool:
     txn = Txn([Sized(draft, copied)], [Append(draft, redaction.event(row)) for row in rows], redacted=True)
     if last := len(rows) < _EVENTS:
         txn.require(Sized(keys.history, copied + len(rows)))
-        # With its skips, since a replay across a gap may have given the list that it replaces others.
+        # The skips are journalled with the copy, since a replay across a gap may have changed Redis's.
         skips = await eraser.read(keys.partition, history.readable_skips(keys))
         txn.write(Delete(keys.history), Move(draft, keys.history))
         txn.write(*history.save_skips(keys, skips) if skips else ())

@@ -178,7 +178,7 @@ def save_skips(keys: IntentKeys, skips: Skips) -> list[Write]:
 
 
 def saves_skips(write: Write) -> bool:
-    """Whether a write to an intent's state is from `save_skips`."""
+    """Whether a write to an intent's state sets one of the fields of `save_skips`."""
     return type(write) is Put and write.field in (_SKIPS, _SKIPPED)
 
 
